@@ -1,0 +1,3 @@
+"""Making and adapting environments."""
+
+__all__: "list[str]" = []

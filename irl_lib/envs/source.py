@@ -1,0 +1,122 @@
+"""Making environments from an id, a factory or an instance, in this process or in a worker."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import importlib.util
+import logging
+import sys
+import warnings
+from typing import Any
+
+from irl_lib.envs.adapter import Env
+from irl_lib.errors import UsageError
+
+_PACKAGES = ("gymnasium", "gym")
+
+
+class EnvSource:
+    """A checked recipe for an environment. Unless it holds an instance, it can be sent to a worker."""
+
+    def __init__(self, env: Any, env_kwargs: dict[str, Any] | None = None, max_pathlength: int | None = None) -> None:
+        self.id = env if isinstance(env, str) else None
+        self.is_instance = self.id is None and (not callable(env) or (hasattr(env, "step") and not isinstance(env, type)))
+        self.env_kwargs = dict(env_kwargs or {})
+        if self.is_instance and self.env_kwargs:
+            raise UsageError("env_kwargs cannot change an environment that is already made. Pass an id or a factory.")
+        self._env = env
+        self._max_pathlength = max_pathlength
+        self._package = _find_package(env) if self.id is not None else ""
+        self._registrations: list[tuple[str, Any]] = []
+        probe = self.make()
+        self.spaces = probe.spaces
+        if not self.is_instance:
+            self._registrations = _registrations(probe.raw, self.id)
+        probe.close()
+
+    def make(self) -> Env:
+        """A new environment, or the one instance."""
+        if self.is_instance:
+            return Env(self._env, self._max_pathlength, owned=False)
+        for package, spec in self._registrations:
+            _registry(package).setdefault(spec.id, spec)
+        raw = self._env(**self.env_kwargs) if self.id is None else _make_by_id(self._package, self.id, self.env_kwargs)
+        return Env(raw, self._max_pathlength)
+
+
+def _registry(package: str) -> dict[str, Any]:
+    registry = importlib.import_module(f"{package}.envs.registration").registry
+    return getattr(registry, "env_specs", registry)  # gym before 0.24 wraps the mapping
+
+
+def _find_package(env_id: str) -> str:
+    """gymnasium, unless only an already imported gym knows the id."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module)
+    in_gym = "gym" in sys.modules and name not in _registry("gymnasium") and name in _registry("gym")
+    return "gym" if in_gym else "gymnasium"
+
+
+def import_module(module: str) -> None:
+    """Import a module that the user named."""
+    try:
+        importlib.import_module(module)
+    except (ImportError, TypeError) as error:
+        raise UsageError(f"Cannot import '{module}': {error}.") from error
+
+
+def _registrations(raw: Any, env_id: str | None) -> list[tuple[str, Any]]:
+    """The registry entries behind `raw`, for workers, which never run the script that registered them."""
+    spec = getattr(getattr(raw, "unwrapped", raw), "spec", None)
+    name = getattr(spec, "id", None) or (env_id or "").rpartition(":")[2]
+    found = []
+    for package in _PACKAGES:
+        in_use = any(base.__module__.startswith(f"{package}.") for base in type(raw).__mro__)
+        if in_use and name in _registry(package):
+            entry = copy.copy(_registry(package)[name])
+            if isinstance(entry.entry_point, str) and entry.entry_point.startswith("__main__:"):
+                entry.entry_point = getattr(sys.modules["__main__"], entry.entry_point.partition(":")[2])
+            found.append((package, entry))
+    return found
+
+
+def _make_by_id(package: str, env_id: str, env_kwargs: dict[str, Any]) -> Any:
+    module = importlib.import_module(package)
+    # The checkers cost time, and gym's fails on NumPy 2. gym has the switch from 0.24 on.
+    has_checker = importlib.util.find_spec(f"{package}.wrappers.env_checker") or package == "gymnasium"
+    options = {"disable_env_checker": True} if has_checker else {}
+    try:
+        with warnings.catch_warnings():
+            # Demonstrations fix the version, so advice to upgrade it would mislead.
+            warnings.filterwarnings("ignore", message=".*out of date")
+            _route_mujoco_warnings(_registry(package).get(env_id.rpartition(":")[2]))
+            return module.make(env_id, **{**options, **env_kwargs})
+    except (module.error.DependencyNotInstalled, ImportError) as error:
+        advice = " irl_lib's 'mujoco' extra brings it." if "not installed" in str(error) and "MuJoCo" in str(error) else ""
+        raise UsageError(f"{env_id} needs a package that is missing: {_one_line(error)}{advice}") from error
+    except module.error.Error as error:
+        raise UsageError(f"Cannot make the environment '{env_id}': {_one_line(error)}") from error
+    except (TypeError, ValueError) as error:
+        if not env_kwargs:
+            raise
+        cause = _one_line(error).partition(" was raised from")[0]
+        raise UsageError(f"{env_id} does not take env_kwargs {env_kwargs}: {cause}") from error
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def _route_mujoco_warnings(spec: Any) -> None:
+    """Left alone, MuJoCo prints its warnings and drops MUJOCO_LOG.TXT in the working folder."""
+    if "mujoco" in str(getattr(spec, "entry_point", "")) and importlib.util.find_spec("mujoco"):
+        import mujoco
+
+        if mujoco.get_mju_user_warning() is None:
+            mujoco.set_mju_user_warning(lambda text: simulator_log.warning("MuJoCo: %s", text))
+
+
+simulator_log = logging.getLogger("irl_lib.simulator")
+simulator_log.addHandler(logging.NullHandler())

@@ -1,0 +1,137 @@
+"""Spaces as plain data, and the one transform from their values to the rows that networks see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from irl_lib.errors import UsageError
+
+_LEAVES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+_NESTS = ("Dict", "Tuple")
+
+
+class Space:
+    """A gym or gymnasium space, without the package that defined it.
+
+    Attributes:
+        kind: the name of the space's class in gymnasium.
+        shape, dtype, low, high: of one value of a leaf space. The bounds are flat and inclusive.
+        parts: the subspaces of a Dict (by key) or a Tuple (by position), in order.
+        size: the width of a flat row, in which every discrete choice is one-hot.
+    """
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description = description
+        self.kind: str = description["kind"]
+        self.parts = {key: Space(part) for key, part in description.get("parts", [])}
+        self.shape = tuple(description.get("shape", ()))
+        self.dtype = np.dtype(description.get("dtype", "float32"))
+        self.low = self._bound(description.get("low", 0))
+        self.high = self._bound(description.get("high", 0))
+        self.categorical = self.kind in ("Discrete", "MultiDiscrete")
+        if self.kind in _NESTS:
+            self.size: int = sum(part.size for part in self.parts.values())
+        else:
+            self.size = sum(self.choices) if self.categorical else self.low.size
+
+    def _bound(self, values: Any) -> np.ndarray:
+        return np.broadcast_to(np.array(values, np.float64), (int(np.prod(self.shape)),))
+
+    @classmethod
+    def of(cls, space: Any) -> Space:
+        """Describe a space of either package."""
+        return cls(_describe(space))
+
+    @property
+    def choices(self) -> list[int]:
+        """The number of values that each entry of a discrete space can take."""
+        return [int(count) for count in self.high - self.low + 1]
+
+    def flatten(self, values: Any) -> np.ndarray:
+        """Turn N values into (N, size) float32 rows. A Dict or Tuple comes as a dict or tuple of N-row arrays."""
+        if self.kind in _NESTS:
+            return np.concatenate([part.flatten(values[key]) for key, part in self.parts.items()], axis=1)
+        rows = np.asarray(values).reshape(len(values), self.low.size)
+        if not self.categorical:
+            return rows.astype(np.float32)
+        if ((rows < self.low) | (rows > self.high)).any():
+            raise UsageError(f"A value from {rows.min()} to {rows.max()} lies outside the space {self}.")
+        columns = (rows - self.low).astype(np.int64) + np.cumsum([0, *self.choices[:-1]])
+        one_hot = np.zeros((len(rows), self.size), np.float32)
+        np.put_along_axis(one_hot, columns, 1.0, axis=1)
+        return one_hot
+
+    def stack(self, values: Any) -> Any:
+        """Turn a list of single values into the batched form that `flatten` takes."""
+        if self.kind not in _NESTS:
+            return np.array(values)
+        stacked = {key: part.stack([value[key] for value in values]) for key, part in self.parts.items()}
+        return stacked if self.kind == "Dict" else tuple(stacked.values())
+
+    def flatten_one(self, value: Any) -> np.ndarray:
+        """One value as a new (size,) row."""
+        if self.kind == "Box":
+            return np.array(value, np.float32).reshape(self.size)
+        return self.flatten(self.stack([value]))[0]
+
+    def clip(self, actions: np.ndarray) -> np.ndarray:
+        """Turn N actions into values of this space, with its bounds, shape and type."""
+        rows = np.asarray(actions).reshape(len(actions), self.low.size)
+        return np.minimum(np.maximum(rows, self.low), self.high).astype(self.dtype).reshape(len(rows), *self.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Space) and self.description == other.description
+
+    def __repr__(self) -> str:
+        if self.kind in _NESTS:
+            return f"{self.kind}({', '.join(f'{key}: {part}' for key, part in self.parts.items())})"
+        return f"{self.kind}({', '.join(map(str, self.choices if self.categorical else self.shape))})"
+
+
+class Spaces(NamedTuple):
+    """All that a network needs to know of an environment."""
+
+    observation: Space
+    action: Space
+    max_pathlength: int
+
+
+def spaces_of(env: Any, max_pathlength: int) -> Spaces:
+    """The spaces of `env`. Refuses those that no learner supports."""
+    action = Space.of(env.action_space)
+    if action.kind in _NESTS:
+        raise UsageError(f"{action.kind} actions are not supported. Wrap the environment in one of {', '.join(_LEAVES)}.")
+    return Spaces(Space.of(env.observation_space), action, max_pathlength)
+
+
+def _describe(space: Any) -> dict[str, Any]:
+    # By name, since gym and gymnasium share no base class.
+    kind = next((base.__name__ for base in type(space).__mro__ if base.__name__ in _LEAVES + _NESTS), None)
+    if kind is None:
+        raise UsageError(f"The space {type(space).__name__} is not supported. Use {', '.join(_LEAVES + _NESTS)}.")
+    if kind in _NESTS:
+        parts = space.spaces.items() if isinstance(space.spaces, Mapping) else enumerate(space.spaces)
+        return {"kind": kind, "parts": [[key, _describe(part)] for key, part in parts]}
+    if kind == "Box":
+        low, high = space.low, space.high
+    elif kind == "MultiBinary":
+        low, high = 0, 1
+    else:
+        low = getattr(space, "start", 0)
+        high = low + (space.n if kind == "Discrete" else space.nvec) - 1
+    return {
+        "kind": kind,
+        "shape": [int(length) for length in space.shape],
+        "dtype": np.dtype(space.dtype).name,
+        "low": _plain_bound(low),
+        "high": _plain_bound(high),
+    }
+
+
+def _plain_bound(bound: Any) -> Any:
+    """A bound for JSON, which has no infinity. An image's bound is one number, not thousands."""
+    values = [value if np.isfinite(value) else str(value) for value in np.ravel(bound).astype(float).tolist()]
+    return values[0] if len(set(values)) == 1 else values
