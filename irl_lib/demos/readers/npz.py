@@ -1,0 +1,78 @@
+"""Reading NumPy's .npz and .npy, with object arrays going through the checked unpickler."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from contextlib import contextmanager
+from typing import IO, Any, Iterator, Mapping
+
+import numpy as np
+
+from irl_lib.demos import native
+from irl_lib.demos.fields import listing
+from irl_lib.demos.limits import check_size
+from irl_lib.errors import DemonstrationError
+
+_CHUNK = 2**24
+
+
+@contextmanager
+def open_npz(filepath: str) -> Iterator[Any]:
+    with zipfile.ZipFile(filepath) as archive:
+        arrays = _Archive(archive)
+        yield native.unpack(arrays) if native.VERSION_KEY in arrays else arrays
+
+
+def read_npy(filepath: str) -> Any:
+    with open(filepath, "rb") as file:
+        return _read_array(file, os.path.getsize(filepath), "the array")
+
+
+class _Archive(Mapping[str, Any]):
+    """The arrays of an .npz, each read only when it is asked for."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+        if archive.namelist() and not self._members:
+            raise DemonstrationError(f"this zip file holds no NumPy arrays, but {listing(archive.namelist())}.")
+        check_size(sum(info.file_size for info in self._members.values()), "the archive")
+
+    def __getitem__(self, key: str) -> Any:
+        with self._archive.open(self._members[key]) as file:
+            return _read_array(file, self._members[key].file_size, f"'{key}'")
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+
+def _read_array(file: IO[bytes], file_size: int, name: str) -> Any:
+    formats: Any = np.lib.format
+    read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
+    nbytes = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    check_size(nbytes, name)
+    if dtype.hasobject:
+        from irl_lib.demos.readers.pickles import load_all
+
+        array = load_all(file.read())[0]
+        # np.savez wraps a dict, or None, in an array with no axes.
+        return array.item() if isinstance(array, np.ndarray) and array.ndim == 0 else array
+    data = bytearray()
+    while len(data) < nbytes <= file_size:
+        chunk = file.read(min(_CHUNK, nbytes - len(data)))
+        if not chunk:
+            break
+        data += chunk
+    if len(data) != nbytes:
+        raise DemonstrationError(f"{name} is cut off: it declares the shape {shape}, which its data does not fill.")
+    file.read(1)  # zipfile checks the CRC on reaching the end
+    array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
+    return {column: array[column] for column in dtype.names} if dtype.names else array

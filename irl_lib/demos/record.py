@@ -1,0 +1,86 @@
+"""Recording demonstrations from any function of an observation."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Callable
+
+import numpy as np
+
+from irl_lib.demos import nests
+from irl_lib.demos.layouts import to_paths
+from irl_lib.demos.paths import Path, naming
+from irl_lib.envs.adapter import Env
+from irl_lib.envs.source import EnvSource
+from irl_lib.envs.spaces import Space
+from irl_lib.errors import DemonstrationError, UsageError
+
+
+def record_rollouts(
+    env: Any,
+    act: Callable[[Any], Any],
+    episodes: int,
+    seed: int | None = 0,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    max_pathlength: int | None = None,
+) -> list[Path]:
+    """Run `act` for whole episodes and return their paths.
+
+    Args:
+        env: an id, a factory or an instance.
+        act: maps an observation to an action, which is clipped to the action space, then taken and stored.
+        seed: for the first reset.
+        max_pathlength: where to cut an episode; by default the environment's time limit, or 1000 if it has none.
+    """
+    if not isinstance(episodes, (int, np.integer)) or episodes < 1:
+        raise UsageError(f"episodes must be a whole number from 1 up, not {episodes!r}.")
+    if not isinstance(env, EnvSource):
+        env = EnvSource(env, env_kwargs, max_pathlength)
+    elif env_kwargs or max_pathlength:
+        raise UsageError("An EnvSource already has its env_kwargs and max_pathlength.")
+    source = f"recording of {env.id or 'an environment'}"
+    running = env.make()
+    try:
+        recorded = [_episode(running, act, None if index else seed, index) for index in range(episodes)]
+    finally:
+        running.close()
+    with naming(source):
+        return to_paths(recorded, source)
+
+
+def _episode(env: Env, act: Callable[[Any], Any], seed: int | None, index: int) -> dict[str, Any]:
+    observation = env.reset(seed)
+    # Copies, since an environment or a policy may change an array in place.
+    observations, actions, rewards = [copy.deepcopy(observation)], [], []
+    terminated = truncated = False
+    while not (terminated or truncated):
+        action = _checked(act(observation), env.spaces.action, f"episode {index}, step {len(rewards)}")
+        actions.append(action.copy())
+        observation, reward, terminated, truncated = env.step(action)
+        observations.append(copy.deepcopy(observation))
+        rewards.append(reward)
+    return {
+        "observations": nests.map_leaves(_single_precision, env.spaces.observation.stack(observations)),
+        "actions": np.array(actions),
+        "rewards": np.array(rewards),
+        "terminated": bool(terminated),
+        "truncated": bool(truncated),
+    }
+
+
+def _checked(action: Any, space: Space, where: str) -> np.ndarray:
+    if isinstance(action, tuple) and len(action) == 2 and (action[1] is None or isinstance(action[1], dict)):
+        raise DemonstrationError("act returned a pair. Return only the action, as in: lambda o: policy.act(o)[0]")
+    with naming(f"act at {where}"):
+        values = nests.as_numbers(action, "the action")
+        if values.size != space.low.size:
+            raise DemonstrationError(f"the action has shape {values.shape}, but {space} needs {space.shape}.")
+        if not np.isfinite(values).all() or (space.kind != "Box" and (values % 1).any()):
+            raise DemonstrationError(f"{values.tolist()} is no action of {space}.")
+    return space.clip(values[None])[0]
+
+
+def _single_precision(array: np.ndarray) -> np.ndarray:
+    """Networks see float32, and it halves the file."""
+    return array.astype(np.float32) if array.dtype == np.float64 else array
