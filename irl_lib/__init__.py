@@ -2,4 +2,22 @@
 
 from __future__ import annotations
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from irl_lib.demos import load_expert_rollouts
+    from irl_lib.errors import DemonstrationError, UsageError, WorkerError
+    from irl_lib.runs.folder import load_policy
+
 __version__ = "0.1.0"
+__all__ = ["DemonstrationError", "UsageError", "WorkerError", "load_expert_rollouts", "load_policy"]
+
+_HOMES = {"load_expert_rollouts": "demos", "load_policy": "runs.folder"}
+
+
+def __getattr__(name: str) -> Any:
+    # Importing on first use keeps `--help` and the workers' start quick.
+    if name not in __all__:
+        raise AttributeError(f"module 'irl_lib' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"irl_lib.{_HOMES.get(name, 'errors')}"), name)

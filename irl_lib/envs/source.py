@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import importlib
 import importlib.util
-import logging
+import json
 import sys
 import warnings
 from typing import Any
@@ -14,6 +15,7 @@ from irl_lib.envs.adapter import Env
 from irl_lib.errors import UsageError
 
 _PACKAGES = ("gymnasium", "gym")
+_simulator_messages: collections.deque[str] = collections.deque(maxlen=100)
 
 
 class EnvSource:
@@ -21,7 +23,9 @@ class EnvSource:
 
     def __init__(self, env: Any, env_kwargs: dict[str, Any] | None = None, max_pathlength: int | None = None) -> None:
         self.id = env if isinstance(env, str) else None
-        self.is_instance = self.id is None and (not callable(env) or (hasattr(env, "step") and not isinstance(env, type)))
+        self.is_instance = self.id is None and (
+            not callable(env) or (hasattr(env, "step") and not isinstance(env, type))
+        )
         self.env_kwargs = dict(env_kwargs or {})
         if self.is_instance and self.env_kwargs:
             raise UsageError("env_kwargs cannot change an environment that is already made. Pass an id or a factory.")
@@ -34,6 +38,13 @@ class EnvSource:
         if not self.is_instance:
             self._registrations = _registrations(probe.raw, self.id)
         probe.close()
+
+    def describe(self) -> dict[str, Any]:
+        """For config.json. `env` is None if JSON cannot hold the recipe."""
+        try:
+            return {"env": self.id, "env_kwargs": json.loads(json.dumps(self.env_kwargs))}
+        except TypeError:
+            return {"env": None, "env_kwargs": {}}
 
     def make(self) -> Env:
         """A new environment, or the one instance."""
@@ -94,7 +105,9 @@ def _make_by_id(package: str, env_id: str, env_kwargs: dict[str, Any]) -> Any:
             _route_mujoco_warnings(_registry(package).get(env_id.rpartition(":")[2]))
             return module.make(env_id, **{**options, **env_kwargs})
     except (module.error.DependencyNotInstalled, ImportError) as error:
-        advice = " irl_lib's 'mujoco' extra brings it." if "not installed" in str(error) and "MuJoCo" in str(error) else ""
+        advice = (
+            " irl_lib's 'mujoco' extra brings it." if "not installed" in str(error) and "MuJoCo" in str(error) else ""
+        )
         raise UsageError(f"{env_id} needs a package that is missing: {_one_line(error)}{advice}") from error
     except module.error.Error as error:
         raise UsageError(f"Cannot make the environment '{env_id}': {_one_line(error)}") from error
@@ -115,8 +128,11 @@ def _route_mujoco_warnings(spec: Any) -> None:
         import mujoco
 
         if mujoco.get_mju_user_warning() is None:
-            mujoco.set_mju_user_warning(lambda text: simulator_log.warning("MuJoCo: %s", text))
+            mujoco.set_mju_user_warning(lambda text: _simulator_messages.append(f"MuJoCo: {text}"))
 
 
-simulator_log = logging.getLogger("irl_lib.simulator")
-simulator_log.addHandler(logging.NullHandler())
+def take_simulator_messages() -> list[str]:
+    """What the simulator has warned of in this process since the last call."""
+    messages = list(dict.fromkeys(_simulator_messages))
+    _simulator_messages.clear()
+    return messages

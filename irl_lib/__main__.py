@@ -1,0 +1,7 @@
+"""`python -m irl_lib`."""
+
+import sys
+
+from irl_lib.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,7 @@
+"""Learners, and the adversarial trainer that gives them a reward."""
+
+from irl_lib.algos.adversarial import AdversarialTrainer
+from irl_lib.algos.methods import GAIL, OptionGAN
+from irl_lib.algos.trpo import TRPO
+
+__all__ = ["GAIL", "TRPO", "AdversarialTrainer", "OptionGAN"]

@@ -1,0 +1,120 @@
+"""Building a learner and a discriminator from one flat dict of settings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from irl_lib.algos.on_policy import OnPolicyAlgorithm, default_policy_class
+from irl_lib.algos.presets import preset_settings
+from irl_lib.algos.trpo import TRPO
+from irl_lib.discriminators.base import Discriminator
+from irl_lib.envs.source import EnvSource
+from irl_lib.errors import UsageError
+from irl_lib.policies import MLPValueFunction, Policy, ValueFunction
+from irl_lib.settings import unknown_name
+
+ALGOS = {"trpo": TRPO}
+
+_FAMILIES: dict[str, Any] = {
+    "algo": OnPolicyAlgorithm,
+    "policy": Policy,
+    "value_function": ValueFunction,
+    "discriminator": Discriminator,
+}
+_GATE_SETTINGS = ("num_options", "gate_hidden_sizes")
+
+
+class Assembly:
+    """Sorts settings to the parts `algo`, `policy`, `value_function` and any `more_parts` (by their default classes).
+
+    A key is `part.name`, or a bare name that one part has. The key `part` itself takes a class, the name of one,
+    or a dict of that part's settings.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        settings: dict[str, Any],
+        *,
+        env_kwargs: dict[str, Any] | None = None,
+        preset: str | None = None,
+        method: str | None = None,
+        more_parts: dict[str, Any] | None = None,
+    ) -> None:
+        settings = _spread(settings)
+        self._classes: dict[str, Any] = {"algo": TRPO, "value_function": MLPValueFunction, **(more_parts or {})}
+        for part in _FAMILIES:
+            if part in settings and (part == "policy" or part in self._classes):
+                self._classes[part] = _class_for(part, settings.pop(part))
+        limit = settings.get("max_pathlength", settings.get("algo.max_pathlength"))
+        limit = OnPolicyAlgorithm.declared_settings()["max_pathlength"].check("max_pathlength", limit)
+        self._source = EnvSource(env, env_kwargs, limit)
+        has_gate = "num_options" in self._declared("discriminator")
+        gated = has_gate or "num_options" in settings or "policy.num_options" in settings
+        self._classes.setdefault("policy", default_policy_class(self._source.spaces, gated))
+
+        self.settings: dict[str, dict[str, Any]] = {part: {} for part in self._classes}
+        for key, value in preset_settings(preset, method).items():
+            part, _, name = key.partition(".")
+            if name in self._declared(part):
+                self.settings[part][name] = value
+        for key, value in settings.items():
+            for part in self._owners(key):
+                self.settings[part][key.rpartition(".")[2]] = value
+
+    def _declared(self, part: str) -> dict[str, Any]:
+        return self._classes[part].declared_settings() if part in self._classes else {}
+
+    def _owners(self, key: str) -> list[str]:
+        prefix, _, name = key.rpartition(".")
+        owners = [part for part in self._classes if name in self._declared(part)]
+        shared = name in _GATE_SETTINGS or (not prefix and name in ("use_shared_layer", "compile", "xla"))
+        if prefix and prefix not in owners:
+            owners = []
+        elif prefix and not shared:
+            owners = [prefix]
+        elif len(owners) > 1 and not shared and "value_function" in owners:
+            owners.remove("value_function")
+        if not owners:
+            known = [f"{part}.{name}" for part in self._classes for name in self._declared(part)]
+            bare = [*self._classes.keys() & _FAMILIES.keys(), *(name.partition(".")[2] for name in known)]
+            raise unknown_name("setting", key, known if prefix else bare)
+        if len(owners) > 1 and not shared:
+            raise UsageError(f"Several parts have '{key}'. Say {' or '.join(f'{part}.{key}' for part in owners)}.")
+        return owners
+
+    def make(self, part: str) -> Any:
+        """A part that takes only settings."""
+        return self._classes[part](**self.settings[part])
+
+    def make_algo(self) -> OnPolicyAlgorithm:
+        """The learner, with its policy and value function."""
+        return self._classes["algo"](
+            self._source,
+            policy=self.make("policy"),
+            value_function=self.make("value_function"),
+            **self.settings["algo"],
+        )
+
+
+def _spread(settings: dict[str, Any]) -> dict[str, Any]:
+    """{"policy": {"init_std": 1}} -> {"policy.init_std": 1}"""
+    spread = {}
+    for key, value in settings.items():
+        if key in _FAMILIES and isinstance(value, dict):
+            spread.update({f"{key}.{name}": entry for name, entry in value.items()})
+        else:
+            spread[key] = value
+    return spread
+
+
+def _class_for(part: str, value: Any) -> Any:
+    family = _FAMILIES[part]
+    if isinstance(value, str):
+        return ALGOS[value] if part == "algo" and value in ALGOS else family.subclass_named(value)
+    if not (isinstance(value, type) and issubclass(value, family)):
+        raise UsageError(
+            f"{part} takes a subclass of {family.__name__}, its name, or a dict of settings, not {value!r}. "
+            "Parts that are already made go to AdversarialTrainer."
+        )
+    return value

@@ -1,0 +1,67 @@
+"""The worker that runs an algorithm's updates, inline or in a process."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Callable, Sequence
+
+from irl_lib.samplers.paths import Path, concatenate
+from irl_lib.workers.tasks import LearnerResult, Worker
+
+if TYPE_CHECKING:
+    from irl_lib.algos.on_policy import OnPolicyAlgorithm
+
+
+class Learner(Worker):
+    """Answers each `LearnerTask` with the policy as it then is."""
+
+    def __init__(self, algo: OnPolicyAlgorithm) -> None:
+        self._algo = algo
+        self._put_off: list[Callable[[], None]] = []
+
+    def _result(self, stats: dict[str, Any] | None = None, path_fields: Sequence[Path] = ()) -> LearnerResult:
+        return LearnerResult(self._algo.policy.get_state(), stats or {}, path_fields)
+
+    def on_learn_paths(self, paths: list[Path], train_steps: int = 1, progress: float = 0.0) -> LearnerResult:
+        algo, given = self._algo, [set(path) for path in paths]
+        algo.progress = progress
+        for _ in range(train_steps):
+            self.on_finish_learning()
+            algo.put_off = self._put_off.append
+            try:
+                stats = algo.learn_paths(paths)
+            finally:
+                del algo.put_off
+        # Only now, so that the update sees the filter that the batch was sampled with.
+        if algo.policy.ob_rms:
+            algo.policy.ob_rms.update(concatenate(paths, "observations"))
+        added = [{name: path[name] for name in path.keys() - names} for path, names in zip(paths, given)]
+        return self._result({**(stats or {}), **algo.logger.take_row()}, added)
+
+    def on_finish_learning(self) -> LearnerResult:
+        while self._put_off:
+            self._put_off.pop(0)()
+        return self._result()
+
+    def on_get_params(self) -> LearnerResult:
+        return self._result()
+
+    def on_put_params(self, weights: Any) -> LearnerResult:
+        self._algo.policy.set_weights(weights)
+        return self._result()
+
+    def on_adjust_max_kl(self, max_kl: float) -> LearnerResult:
+        self._algo.change_setting("max_kl", max_kl)
+        return self._result()
+
+    def on_set_external_policy_values(self, values: Any) -> LearnerResult:
+        self._algo.policy.set_external_values(values)
+        return self._result()
+
+    def on_rebuild_net(self, extra_options: int, stop_old_option_gradients: bool = False) -> LearnerResult:
+        self._algo.policy.rebuild_net(extra_options, stop_old_option_gradients, self._algo.rng)
+        self._algo.free_graphs()
+        return self._result()
+
+    def on_kill(self) -> LearnerResult:
+        self._algo.free_graphs()
+        return self._result()

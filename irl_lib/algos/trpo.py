@@ -1,0 +1,142 @@
+"""Trust region policy optimisation (Schulman et al. 2015)."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from irl_lib.algos.on_policy import OnPolicyAlgorithm
+from irl_lib.nn.graph import GraphFunction
+from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
+from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten, with_prefix
+from irl_lib.optim.trust_region import conjugate_gradient, linesearch, linesearch2
+from irl_lib.samplers.paths import Path, add_advantages, concatenate
+from irl_lib.settings import choice, count, number, positive
+from irl_lib.workers.tasks import LearnerTask
+
+_LEAST_FISHER_ROWS = 250
+
+
+class TRPO(OnPolicyAlgorithm):
+    """Steps along the natural gradient of `loss`, as far as a mean KL of `max_kl` allows.
+
+    Over the last `kl_decay_share` of a `learn` call, the limit falls linearly to `final_kl_scale`·`max_kl`.
+    """
+
+    max_kl: float = positive(0.02)
+    kl_decay_share: float = number(0.3, 0, 1)
+    final_kl_scale: float = number(0.05, 0, 1)
+    cg_damping: float = number(0.1)
+    cg_iters: int = count(10)
+    fisher_stride: int = count(8)
+    line_search: str = choice("linesearch2", "linesearch")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._gradient = GraphFunction(self._build_gradient)
+        self._fisher_product = GraphFunction(self._build_fisher_product)
+        self._measure = GraphFunction(self._build_measures)
+
+    def make_batch(self, paths: list[Path]) -> Arrays:
+        """The (N, …) arrays that `loss` gets.
+
+        They are the policy's inputs, `actions`, the standardised `advantage`, `sampled_log_prob`,
+        and the distribution before the update, named `old/…`.
+        """
+        observations, actions = concatenate(paths, "observations"), concatenate(paths, "actions")
+        advantage = concatenate(paths, "advantage")
+        infos = [path["info"] for path in paths]
+        sampled = {name: concatenate(infos, name) for name in infos[0] if name.startswith("action_dist")}
+        return {
+            **self.policy.inputs(observations),
+            **with_prefix("old", self.policy.dist_info(observations)),
+            "actions": actions,
+            "advantage": (advantage - advantage.mean()) / (advantage.std() + 1e-8),
+            "sampled_log_prob": self.policy.distribution.log_prob(NUMPY, sampled, actions),
+        }
+
+    def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
+        """−mean(ratio·advantage), and the values to log, as tensors."""
+        ops, distribution = TensorFlowOps(), self.policy.distribution
+        dist = self.policy.forward(ops, params, batch)
+        ratio = ops.exp(distribution.log_prob(ops, dist, batch["actions"]) - batch["sampled_log_prob"])
+        surrogate = -ops.mean(ratio * batch["advantage"])
+        return surrogate, {"SurrogateLoss": surrogate, "Entropy": ops.mean(distribution.entropy(ops, dist))}
+
+    def _kl(self, params: Arrays, batch: Arrays) -> Array:
+        ops = TensorFlowOps()
+        dist = self.policy.forward(ops, params, batch)
+        return ops.mean(self.policy.distribution.kl(ops, under_prefix("old", batch), dist))
+
+    def _build_gradient(self, params: Arrays, batch: Arrays) -> tuple[Array, Array, Arrays]:
+        loss, stats = self.loss(params, batch)
+        return flat_gradient(loss, params), loss, stats
+
+    def _build_fisher_product(self, params: Arrays, batch: Arrays, given: Arrays) -> Array:
+        """The Fisher matrix is the KL's Hessian at the old weights."""
+        slope = TensorFlowOps().sum(flat_gradient(self._kl(params, batch), params) * given["vector"])
+        return flat_gradient(slope, params)
+
+    def _build_measures(self, params: Arrays, batch: Arrays) -> tuple[Array, Array, Arrays]:
+        loss, stats = self.loss(params, batch)
+        return loss, self._kl(params, batch), stats
+
+    def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
+        add_advantages(paths, self.value_function, self.gamma, self.lam)
+        self.put_off(functools.partial(self.value_function.fit, paths))
+        batch, params, max_kl = self.make_batch(paths), self.policy.params, self._kl_limit()
+        old = flatten(params)
+        gradient, old_loss, old_stats = self._gradient(params, batch)
+        measured = {old.tobytes(): (old_loss, 0.0, old_stats)}
+
+        def measure(theta: np.ndarray) -> Any:
+            key = theta.astype(np.float32).tobytes()
+            if key not in measured:
+                measured[key] = self._measure(unflatten(theta, params), batch)
+            return measured[key]
+
+        step = self._full_step(gradient, batch, max_kl)
+        if step is None:
+            new = old
+        elif self.line_search == "linesearch2":
+            new = linesearch2(lambda theta: measure(theta)[:2], old, step, max_kl)
+        else:
+            new = linesearch(lambda theta: measure(theta)[:2], old, -step, gradient @ step)
+        loss, kl, _ = measure(new)
+        if not (kl <= max_kl and loss < old_loss):
+            new = old
+        self.policy.set_param_values(new)
+        _, kl, stats = measure(new)
+        return {**stats, "MaxKL": max_kl, "KLDifference": kl}
+
+    def _full_step(self, gradient: np.ndarray, batch: Arrays, max_kl: float) -> np.ndarray | None:
+        """x/√(½xᵀFx/max_kl), where Fx = gradient and F is damped. None if the gradient is zero or not finite."""
+        if not (np.isfinite(gradient).all() and gradient.any()):
+            return None
+        # A small batch is used whole: too few rows would misjudge the curvature.
+        stride = max(min(self.fisher_stride, len(batch["actions"]) // _LEAST_FISHER_ROWS), 1)
+        rows = {name: np.ascontiguousarray(values[::stride]) for name, values in batch.items()}
+
+        def product(vector: np.ndarray) -> np.ndarray:
+            return self._fisher_product(self.policy.params, rows, {"vector": vector}) + self.cg_damping * vector
+
+        direction = conjugate_gradient(product, gradient, self.cg_iters)
+        # Conjugate gradient's residual is orthogonal to its solution, so xᵀFx = xᵀg without another product.
+        curvature = 0.5 * direction @ gradient
+        return direction * np.sqrt(max_kl / curvature) if curvature > 0 else None
+
+    def _kl_limit(self) -> float:
+        left = min((1 - self.progress) / self.kl_decay_share, 1) if self.kl_decay_share else 1
+        return self.max_kl * (1 - (1 - left) * (1 - self.final_kl_scale))
+
+    def adjust_max_kl(self, max_kl: float) -> None:
+        """Change the limit, wherever the learner runs."""
+        self.change_setting("max_kl", max_kl)
+        self._ask_learner(LearnerTask.ADJUST_MAX_KL, max_kl=max_kl)
+
+    def free_graphs(self) -> None:
+        super().free_graphs()
+        for function in (self._gradient, self._fisher_product, self._measure):
+            function.close()

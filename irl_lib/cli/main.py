@@ -1,0 +1,76 @@
+"""Parses the command line, and turns a user's mistake into a line on standard error."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from typing import Any, NoReturn, Sequence
+
+from irl_lib import __version__
+from irl_lib.cli import inspect, trained, training
+from irl_lib.cli.values import parse_pairs
+from irl_lib.errors import UsageError, WorkerError
+
+_COMMANDS = {
+    "imitate": ("learn a policy and a reward from demonstrations", training.add_imitate_arguments, training.run),
+    "train": ("learn from the environment's reward, to make an expert", training.add_train_arguments, training.run),
+    "eval": ("measure a run's last policy, without noise", trained.add_eval_arguments, trained.evaluate),
+    "record": ("write demonstrations from a run's policy", trained.add_record_arguments, trained.record),
+    "inspect": ("describe demonstrations, and check that they fit", inspect.add_arguments, inspect.run),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See '{self.prog} --help'.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="irl-lib", description="Adversarial imitation and inverse reinforcement learning.")
+    parser.add_argument("--version", action="version", version=f"irl_lib {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, add_arguments, run) in _COMMANDS.items():
+        # An abbreviation that works today would break when a flag is added.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        add_arguments(command)
+        command.add_argument(
+            "--env-kwargs", nargs="+", action="append", metavar="KEY=VALUE", help="arguments of the environment"
+        )
+        command.add_argument(
+            "--import", dest="modules", action="append", default=[], metavar="MODULE", help="import your code first"
+        )
+        command.set_defaults(handler=run)
+    return parser
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"irl-lib: warning: {message}", file=sys.stderr)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from irl_lib.envs.source import import_module
+
+    if args.modules or ":" in (args.env or ""):
+        sys.path.insert(0, os.getcwd())  # as `python -m` does
+    for module in args.modules:
+        import_module(module)
+    if args.env_kwargs:
+        args.env_kwargs = parse_pairs("--env-kwargs", [item for items in args.env_kwargs for item in items])
+    args.handler(args)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            _run(_parser().parse_args(argv))
+        except (UsageError, WorkerError) as error:
+            print(f"irl-lib: error: {error}", file=sys.stderr)
+            return 2 if isinstance(error, UsageError) else 1
+        except KeyboardInterrupt:
+            print("irl-lib: interrupted", file=sys.stderr)
+            return 130
+    return 0

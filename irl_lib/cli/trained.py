@@ -1,0 +1,74 @@
+"""`irl-lib eval` and `irl-lib record`, which run a saved policy without TensorFlow."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+from typing import Any
+
+from irl_lib.cli.values import whole_number
+from irl_lib.errors import UsageError
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's folder")
+    parser.add_argument("--episodes", type=whole_number, default=10, metavar="N", help="default: 10")
+    parser.add_argument("--seed", type=whole_number, default=0, metavar="S", help="default: 0")
+    parser.add_argument("--env", help="another environment than the run's")
+    parser.add_argument("--stochastic", action="store_true", help="sample the actions, as in training")
+
+
+def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_common(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_record_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_common(parser)
+    parser.add_argument("--out", required=True, metavar="FILE", help="a new .npz file")
+
+
+def _open(args: argparse.Namespace) -> tuple[Any, Any, dict[str, Any]]:
+    from irl_lib.envs.source import EnvSource
+    from irl_lib.runs.folder import environment_of, load_policy, read_config
+    from irl_lib.samplers.evaluation import check_same_spaces
+    from irl_lib.settings import count
+
+    policy, config = load_policy(args.run), read_config(args.run)
+    policy.seed(count(0, least=0).check("--seed", args.seed))
+    env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
+    source = EnvSource(env, env_kwargs, config["settings"].get("algo.max_pathlength"))
+    check_same_spaces(policy, source)
+    return policy, source, config
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    from irl_lib.samplers import evaluate_policy
+
+    # An environment that prints must not spoil the JSON.
+    with contextlib.redirect_stdout(sys.stderr):
+        policy, source, config = _open(args)
+        result = evaluate_policy(policy, source, args.episodes, args.seed, not args.stochastic)
+    if args.json:
+        print(json.dumps(result))
+        return
+    expert = "" if config.get("expert_return") is None else f" (expert: {config['expert_return']:.1f})"
+    print(
+        f"Return {result['mean_return']:.1f} ± {result['std_return']:.1f}{expert} "
+        f"over {result['episodes']} episodes, {result['mean_length']:.0f} steps long on average"
+    )
+
+
+def record(args: argparse.Namespace) -> None:
+    from irl_lib.demos import record_rollouts, save_rollouts
+
+    if os.path.exists(args.out):
+        raise UsageError(f"{args.out} already exists. Choose another name, or remove it.")
+    policy, source, _ = _open(args)
+    paths = record_rollouts(source, lambda seen: policy.act(seen, not args.stochastic)[0], args.episodes, args.seed)
+    save_rollouts(args.out, paths)
+    mean_return = sum(path["rewards"].sum() for path in paths) / len(paths)
+    print(f"Wrote {len(paths)} episodes with a mean return of {mean_return:.1f} to {args.out}")

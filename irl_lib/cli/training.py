@@ -1,0 +1,100 @@
+"""`irl-lib imitate` and `irl-lib train`."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import os
+import re
+from typing import Any
+
+from irl_lib.cli.demo_options import add_demo_options, demo_options
+from irl_lib.cli.values import parse_pairs, whole_number
+from irl_lib.errors import UsageError
+
+DEFAULT_STEPS = 400_000
+
+
+def add_train_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("env", nargs="?", metavar="ENV", help="an id such as Hopper-v5, or module:Id")
+    add("--algo", help="the learner: trpo (the default), or the name of an imported subclass")
+    add("--steps", type=whole_number, metavar="N", help=f"environment steps (default: {DEFAULT_STEPS:,})")
+    add("--seed", type=whole_number, metavar="S", help="default: 0")
+    add("--workers", type=whole_number, metavar="W", help="sampler processes; 0 runs inline (default: one per core)")
+    add("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--preset", choices=["paper"], help="the settings of the OptionGAN paper")
+    start.add_argument("--config", metavar="FILE", help="start from an earlier run's config.json")
+    add("--set", nargs="+", action="append", default=[], metavar="KEY=VALUE", help="any setting, such as max_kl=0.01")
+
+
+def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--demos", nargs="+", metavar="PATH", help="demonstrations (default: the bundled ones)")
+    parser.add_argument("--method", choices=["optiongan", "gail"], help="default: optiongan")
+    add_train_arguments(parser)
+    add_demo_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from irl_lib.algos.presets import PAPER_STEPS
+    from irl_lib.runs.folder import check_unused, environment_of, read_config
+    from irl_lib.settings import count
+
+    config = read_config(args.config) if args.config else {}
+    if not (args.env or config):
+        raise UsageError(f"Name an environment, as in: irl-lib {args.command} CartPole-v1")
+    method = (args.method or config.get("method") or "optiongan") if args.command == "imitate" else None
+    if config and config.get("method") != method:
+        made_by = f"imitate --method {config['method']}" if config.get("method") else "train"
+        raise UsageError(f"{args.config} holds the settings of 'irl-lib {made_by}', and fits no other command.")
+    env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
+    usual_steps = config.get("steps") or (PAPER_STEPS if args.preset else DEFAULT_STEPS)
+    notes = {"steps": count(1).check("--steps", usual_steps if args.steps is None else args.steps)}
+    out = args.out or _new_folder(env, method or args.algo or "trpo")
+    check_unused(out)
+
+    flags = {name: getattr(args, name) for name in ("algo", "seed", "workers") if getattr(args, name) is not None}
+    changes = {**parse_pairs("--set", [item for items in args.set for item in items]), **flags}
+    # Of two keys for one setting the later wins, so the changes go last.
+    settings = {**{key: value for key, value in config.get("settings", {}).items() if key not in changes}, **changes}
+    for key in {"env", "experts", "env_kwargs", "preset"} & settings.keys():
+        raise UsageError(f"'{key}' is not a setting. It has a flag of its own: see 'irl-lib {args.command} --help'.")
+    if method:
+        from irl_lib.algos.methods import METHODS
+
+        experts = _load_experts(args, config, env, notes)
+        model: Any = METHODS[method](env, experts, env_kwargs=env_kwargs, preset=args.preset, **settings)
+    else:
+        from irl_lib.algos.assembly import Assembly
+
+        model = Assembly(env, settings, env_kwargs=env_kwargs, preset=args.preset).make_algo()
+    model.notes.update(notes)
+    _learn(model, notes["steps"], out)
+
+
+def _load_experts(args: argparse.Namespace, config: dict[str, Any], env: str, notes: dict[str, Any]) -> Any:
+    from irl_lib.demos import bundled_demonstrations, load_expert_rollouts
+
+    if config and not args.demos and "demos" not in config:
+        raise UsageError(f"{args.config} was saved by a script, so it does not name its demonstrations. Give --demos.")
+    notes["demos"] = args.demos or config.get("demos")
+    notes["demo_options"] = {**({} if args.demos else config.get("demo_options", {})), **demo_options(args)}
+    return load_expert_rollouts(notes["demos"] or bundled_demonstrations(env), **notes["demo_options"])
+
+
+def _new_folder(env: str, method: str) -> str:
+    stem = os.path.join("runs", re.sub(r"[^\w.-]", "-", f"{env}-{method}"))
+    return next(folder for folder in (f"{stem}-{n}" for n in itertools.count(1)) if not os.path.exists(folder))
+
+
+def _learn(model: Any, steps: int, out: str) -> None:
+    with model:
+        model.log_to(out)
+        try:
+            model.learn(steps)
+        finally:
+            # What was learned before an interrupt or a fault is kept.
+            if model.history:
+                model.save(out)
+                print(f"Saved the policy after {model.algo.total_timesteps:,} steps in {out}")

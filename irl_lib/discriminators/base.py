@@ -1,0 +1,108 @@
+"""What a trainer needs of a reward source."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import numpy as np
+
+from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
+from irl_lib.nn.ops import Arrays
+from irl_lib.nn.options import Gate
+from irl_lib.settings import Configurable
+
+
+class Discriminator(Configurable):
+    """Scores transitions, and learns from them.
+
+    Observations are flat rows as in a path, and actions are as the policy gives them. The trainer calls `setup`.
+    """
+
+    @property
+    def needs_actions(self) -> bool:
+        """Whether the demonstrations must have actions."""
+        return False
+
+    @property
+    def needs_next_observations(self) -> bool:
+        """Whether it looks at the state that follows."""
+        return False
+
+    def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        """Size the discriminator and draw its first weights."""
+        self.spaces = spaces
+
+    def step(
+        self, observations: np.ndarray, labels: np.ndarray, *, actions: Any = None, next_observations: Any = None
+    ) -> dict[str, Any]:
+        """Learn from rows labelled 0 (learner) or 1 (expert), in any order. Returns the values to log."""
+        raise NotImplementedError
+
+    def get_reward(self, observations: np.ndarray, actions: Any = None, next_observations: Any = None) -> np.ndarray:
+        """The reward of each row: (N,)."""
+        raise NotImplementedError
+
+    def absorbing_reward(
+        self, log_odds: float, observations: np.ndarray, actions: Any = None, next_observations: Any = None
+    ) -> np.ndarray:
+        """The reward of each step after these rows have ended their episodes.
+
+        `log_odds` compares how much of their time the expert and the learner spend after an episode's end.
+        """
+        return np.zeros(len(observations))
+
+    def get_external_parameters(self) -> Gate | None:
+        """What the policy shares: the gate with its input filter, if there is one."""
+        return None
+
+    def rebuild_net(self, extra_options: int = 1, stop_old_option_gradients: bool = False) -> None:
+        """Add options."""
+        raise UsageError(f"{type(self).__name__} has no options to add to. Use OptionatedMLPDiscriminator.")
+
+    def get_state(self) -> Arrays:
+        """All the arrays that decide the reward."""
+        return {}
+
+    def set_state(self, state: Arrays) -> None:
+        """Take the arrays from `get_state`."""
+
+    def close(self) -> None:
+        """Free any graphs."""
+
+
+def transition_rows(paths: list[dict[str, Any]], discriminator: Discriminator) -> Arrays:
+    """The arrays of `paths` that the discriminator looks at, end to end, by the names of its arguments."""
+    wanted = {
+        "observations": True,
+        "actions": discriminator.needs_actions,
+        "next_observations": discriminator.needs_next_observations,
+    }
+    return {name: np.concatenate([path[name] for path in paths]) for name in wanted if wanted[name]}
+
+
+def process_samples_with_reward_extractor(
+    paths: list[dict[str, Any]],
+    discriminator: Discriminator,
+    batch_size: int = 50000,
+    obs_filter: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> list[dict[str, Any]]:
+    """Move the environment's reward to `true_rewards`, and put the discriminator's in `rewards` and `raw_rewards`.
+
+    Scores `batch_size` rows at a time. `obs_filter` changes what the discriminator sees, not the paths.
+    """
+    rows = transition_rows(paths, discriminator)
+    if obs_filter is not None:
+        rows = {name: values if name == "actions" else obs_filter(values) for name, values in rows.items()}
+    parts = [
+        discriminator.get_reward(**{name: values[start : start + batch_size] for name, values in rows.items()})
+        for start in range(0, len(rows["observations"]), batch_size)
+    ]
+    rewards, start = np.concatenate(parts).astype(np.float64), 0
+    for path in paths:
+        if "rewards" in path:
+            path.setdefault("true_rewards", path.get("raw_rewards", path["rewards"]))
+        path["raw_rewards"] = rewards[start : start + len(path["observations"])]
+        path["rewards"] = path["raw_rewards"].copy()
+        start += len(path["observations"])
+    return paths

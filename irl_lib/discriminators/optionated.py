@@ -1,0 +1,146 @@
+"""OptionGAN's mixture of discriminators (Henderson et al. 2018)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from irl_lib.discriminators.mlp import MLPDiscriminator, cross_entropy, side_means
+from irl_lib.envs.spaces import Spaces
+from irl_lib.nn.layers import init_mlp, mlp
+from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
+from irl_lib.nn.options import Gate, hold_frozen, init_options, option_outputs, regrow_gate
+from irl_lib.settings import count, flag, number, optional, sizes
+
+
+def variance(ops: Ops, values: Array, axis: int) -> Array:
+    """The population variance of an (N, K) array along one axis."""
+    mean = ops.mean(values, axis)
+    centred = values - (mean[:, None] if axis else mean)
+    return ops.mean(centred * centred, axis)
+
+
+def mutual_information(ops: Ops, logits: Array, options: int) -> Array:
+    """The mean over pairs of options of −½ log₁₀(1 − ρ²), ρ being the correlation of their (N, K) logits."""
+    centred = logits - ops.mean(logits, 0)
+    covariance = ops.mean(centred[:, :, None] * centred[:, None, :], 0)
+    spread = variance(ops, logits, 0) + 1e-12
+    # The floor keeps the logarithm finite when two options agree exactly.
+    unexplained = ops.maximum(1 - covariance * covariance / (spread[:, None] * spread[None, :]), 1e-6)
+    pairs = np.triu(np.ones((options, options), np.float32), 1)
+    return ops.sum(ops.log(unexplained) * pairs) * (-0.5 / math.log(10) / max(float(pairs.sum()), 1))
+
+
+class OptionatedMLPDiscriminator(MLPDiscriminator):
+    """`num_options` logits, mixed by a softmax gate on the state, which the policy shares.
+
+    `cross_entropy_reweighting=None` means 2K, which weighs the cross-entropy as the single discriminator does.
+    """
+
+    num_options: int = count(2)
+    use_shared_layer: bool = flag(True)
+    gate_hidden_sizes: tuple[int, ...] = sizes(32, 32)
+    cross_entropy_reweighting: float | None = optional(number(None))
+    lambda_s: float = number(10.0)
+    tau: float = number(0.5, 0, 1)
+    uniform_distribution_rescale: float = number(1.0)
+    lambda_v: float = number(1.0)
+    mutual_info_penalty_weight: float = number(0.0)
+    cv_penalty_weight: float = number(0.0)
+    gate_change_penalty: float = number(0.0)
+    use_gated_trust_region: bool = flag(False)
+
+    def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        self.frozen_options = 0
+        super().setup(spaces, rng)
+
+    def init_params(self, rng: np.random.Generator) -> Arrays:
+        widths = [self.spaces.observation.size, *self.gate_hidden_sizes, self.num_options]
+        return {**self._init_options(rng, range(self.num_options)), **init_mlp(rng, "gate", widths, self.initializer)}
+
+    def _init_options(self, rng: np.random.Generator, options: range) -> Arrays:
+        widths = [self.input_size, *self.hidden_sizes, 1]
+        return init_options(rng, options, widths, self.use_shared_layer, self.initializer)
+
+    def gate_logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        """Filtered rows -> (N, K) logits of the gate, which sees their state alone."""
+        return mlp(ops, params, "gate", inputs[:, : self.spaces.observation.size], self.activation)
+
+    def option_logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        """Filtered rows -> (N, K) logits of the options."""
+        outputs = option_outputs(ops, params, inputs, self.activation, self.num_options, self.frozen_options)
+        return ops.reshape(outputs, (-1, self.num_options))
+
+    def logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        return ops.sum(ops.softmax(self.gate_logits(ops, params, inputs)) * self.option_logits(ops, params, inputs), 1)
+
+    def make_batch(self, inputs: np.ndarray, labels: np.ndarray) -> Arrays:
+        old_log_gate = NUMPY.log_softmax(self.gate_logits(NUMPY, self.params, inputs))
+        return {**super().make_batch(inputs, labels), "old_log_gate": old_log_gate}
+
+    def _objective(self, ops: Ops, params: Arrays, batch: Arrays) -> tuple[Array, Array, Arrays]:
+        labels, options = batch["labels"], self.num_options
+        log_gate = ops.log_softmax(self.gate_logits(ops, params, batch["inputs"]))
+        gate, old_gate = ops.exp(log_gate), ops.exp(batch["old_log_gate"])
+        option_logits = self.option_logits(ops, params, batch["inputs"])
+        logits = ops.sum(gate * option_logits, 1)
+
+        confidence = ops.sqrt(ops.mean(variance(ops, old_gate, 0)))
+        trusted = gate
+        if self.use_gated_trust_region:
+            trusted = old_gate + ops.clip(gate - old_gate, confidence - 1, 1 - confidence)
+
+        if self.objective == "wgan":
+            terms = {"WassersteinLoss": self._wasserstein(ops, logits, labels)}
+        else:
+            rows = ops.sum(trusted * cross_entropy(ops, option_logits, labels[:, None]), 1)
+            rows -= ops.sum(trusted, 1) * self._entropy_bonus(ops, logits)
+            weight = 2 * options if self.cross_entropy_reweighting is None else self.cross_entropy_reweighting
+            terms = {"CrossEntropyLoss": weight / (2 * options) * sum(side_means(ops, rows, labels))}
+
+        shares = ops.mean(gate, 0)
+        balance = self.uniform_distribution_rescale * ops.mean((shares - self.tau) ** 2)
+        # Under a softmax every row's mean weight is 1/K.
+        terms["SparsityLoss"] = self.lambda_s * (balance + (1 / options - self.tau) ** 2)
+        spread = ops.mean(variance(ops, trusted, 0)) + ops.mean(variance(ops, trusted, 1))
+        terms["VarianceLoss"] = -self.lambda_v * spread
+        terms.update(MutualInfoLoss=0.0, CVLoss=0.0, GateChangeLoss=0.0)
+        if self.mutual_info_penalty_weight:
+            information = mutual_information(ops, option_logits, options)
+            terms["MutualInfoLoss"] = self.mutual_info_penalty_weight * 0.5 * information**2
+        if self.cv_penalty_weight:
+            terms["CVLoss"] = self.cv_penalty_weight * ops.mean((shares * options - 1) ** 2)
+        if self.gate_change_penalty:
+            change = ops.mean(ops.sum(old_gate * (batch["old_log_gate"] - log_gate), 1))
+            terms["GateChangeLoss"] = self.gate_change_penalty * change
+        loss = sum(term for term in terms.values() if not isinstance(term, float))
+        return loss, logits, {**terms, "Importance": ops.sum(gate, 0), "GateConfidence": confidence}
+
+    def _penalized(self, ops: Ops, params: Arrays) -> Arrays:
+        return hold_frozen(ops, params, self.frozen_options)
+
+    def get_external_parameters(self) -> Gate:
+        state = slice(self.spaces.observation.size)
+        arrays = {name: value for name, value in self.params.items() if name.startswith("gate/")}
+        arrays.update(mean=self.filter.mean[state], std=self.filter.std[state], clip=np.float32(self.filter.clip))
+        return Gate(arrays, self.activation)
+
+    def rebuild_net(self, extra_options: int = 1, stop_old_option_gradients: bool = False) -> None:
+        old = self.num_options
+        self.num_options += count(1).check("extra_options", extra_options)
+        self.frozen_options = old if stop_old_option_gradients else 0
+        self.params = {
+            **self.params,
+            **self._init_options(self._rng, range(old, self.num_options)),
+            **regrow_gate(self._rng, self.params, self.num_options, self.initializer),
+        }
+        self._adam.reset()
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "frozen_options": np.array(self.frozen_options)}
+
+    def set_state(self, state: Arrays) -> None:
+        super().set_state(state)
+        self.frozen_options = int(state["frozen_options"])

@@ -1,0 +1,103 @@
+"""The small namespace of operations that a network is written in, for NumPy and for TensorFlow.
+
+Arithmetic, `@` and slicing work on both as they are.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Dict, Sequence
+
+import numpy as np
+
+from irl_lib.nn.backend import tensorflow
+
+Array = Any  # a NumPy array or a TensorFlow tensor
+Arrays = Dict[str, Array]
+
+ACTIVATIONS = ("tanh", "relu", "elu", "sigmoid", "softplus")
+
+
+class Ops:
+    """The operations on NumPy arrays."""
+
+    tanh: Any = np.tanh
+    exp: Any = np.exp
+    log: Any = np.log
+    sqrt: Any = np.sqrt
+    maximum: Any = np.maximum
+    minimum: Any = np.minimum
+
+    def relu(self, x: Array) -> Array:
+        return np.maximum(x, 0)
+
+    def elu(self, x: Array) -> Array:
+        return np.where(x > 0, x, np.expm1(np.minimum(x, 0)))
+
+    def softplus(self, x: Array) -> Array:
+        return np.logaddexp(x, 0)
+
+    def sigmoid(self, x: Array) -> Array:
+        return np.exp(-np.logaddexp(-x, 0))
+
+    def softmax(self, x: Array) -> Array:
+        weights = np.exp(x - x.max(axis=-1, keepdims=True))
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+    def log_softmax(self, x: Array) -> Array:
+        shifted = x - x.max(axis=-1, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+    def sum(self, x: Array, axis: int | None = None) -> Array:
+        return x.sum(axis=axis)
+
+    def mean(self, x: Array, axis: int | None = None) -> Array:
+        return x.mean(axis=axis)
+
+    def clip(self, x: Array, low: Array, high: Array) -> Array:
+        return self.minimum(self.maximum(x, low), high)
+
+    def concat(self, parts: Sequence[Array], axis: int = -1) -> Array:
+        return np.concatenate(parts, axis=axis)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        return x.reshape(shape)
+
+    def zeros_like(self, x: Array) -> Array:
+        return np.zeros(x.shape, x.dtype)
+
+    def one_hot(self, index: Array, depth: int) -> Array:
+        return (index[..., None] == np.arange(depth)).astype(np.float32)
+
+    def stop_gradient(self, x: Array) -> Array:
+        return x
+
+
+class TensorFlowOps(Ops):
+    """The same operations on tensors. Making one imports TensorFlow."""
+
+    def __init__(self) -> None:
+        tf = tensorflow()
+        vars(self).update(
+            tanh=tf.tanh,
+            exp=tf.exp,
+            log=tf.log,
+            sqrt=tf.sqrt,
+            maximum=tf.maximum,
+            minimum=tf.minimum,
+            relu=tf.nn.relu,
+            elu=tf.nn.elu,
+            softplus=tf.nn.softplus,
+            sigmoid=tf.sigmoid,
+            softmax=tf.nn.softmax,
+            log_softmax=tf.nn.log_softmax,
+            sum=tf.reduce_sum,
+            mean=tf.reduce_mean,
+            concat=lambda parts, axis=-1: tf.concat(list(parts), axis),
+            reshape=tf.reshape,
+            zeros_like=tf.zeros_like,
+            one_hot=lambda index, depth: tf.one_hot(tf.cast(index, tf.int32), depth),
+            stop_gradient=tf.stop_gradient,
+        )
+
+
+NUMPY = Ops()

@@ -1,0 +1,119 @@
+"""What every policy does: filter its input, act, and hand over its weights."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
+from irl_lib.nn.graph import GraphFunction
+from irl_lib.nn.ops import NUMPY, Arrays, Ops, TensorFlowOps
+from irl_lib.nn.params import flatten, under_prefix, unflatten, with_prefix
+from irl_lib.nn.running import RunningMeanStd
+from irl_lib.policies.distributions import Categorical, DiagonalGaussian
+from irl_lib.settings import Configurable, flag
+
+
+class Policy(Configurable):
+    """A network from observations to an action distribution. A subclass writes `init_params` and `forward`.
+
+    The learner calls `setup`, so sizes come from the environment.
+    """
+
+    use_ob_rms: bool = flag(True)
+
+    #: The kinds of action space that the class can serve.
+    action_kinds: ClassVar[tuple[str, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+    #: Set this if `forward` calls TensorFlow itself. Samplers then run it in a session.
+    uses_tensorflow: ClassVar[bool] = False
+
+    def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        """Size the policy and draw its first weights."""
+        if spaces.action.kind not in self.action_kinds:
+            kinds = ", ".join(self.action_kinds)
+            raise UsageError(f"{type(self).__name__} serves {kinds} actions, but the environment has {spaces.action}.")
+        self.spaces = spaces
+        self.distribution: Any = (DiagonalGaussian if spaces.action.kind == "Box" else Categorical)(spaces.action)
+        self.ob_rms = RunningMeanStd(spaces.observation.size) if self.use_ob_rms else None
+        self.params = {name: np.asarray(value, np.float32) for name, value in self.init_params(rng).items()}
+        self._rng = np.random.default_rng(rng.integers(2**32))
+        self._session = GraphFunction(self._forward_in_graph)
+
+    def init_params(self, rng: np.random.Generator) -> Arrays:
+        """The first weights, by name."""
+        raise NotImplementedError
+
+    def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
+        """The distribution for `inputs["observations"]`, which are filtered (N, size) rows.
+
+        Returns `action_dist_mu` and `action_dist_logstd` for Box actions, else `action_dist_logits`.
+        Any further (N, …) entries go to the paths' `info`.
+        """
+        raise NotImplementedError
+
+    def inputs(self, observations: np.ndarray) -> Arrays:
+        """What `forward` sees of flat observations. No gradient passes through here."""
+        return {"observations": self.ob_rms(observations) if self.ob_rms else observations}
+
+    def dist_info(self, observations: np.ndarray) -> Arrays:
+        """The action distribution for (N, size) flat observations."""
+        if self.uses_tensorflow:
+            return self._session(self.params, self.inputs(observations))
+        return self.forward(NUMPY, self.params, self.inputs(observations))
+
+    def _forward_in_graph(self, params: Arrays, inputs: Arrays) -> Arrays:
+        return self.forward(TensorFlowOps(), params, inputs)
+
+    def act(self, observation: Any, deterministic: bool = False) -> tuple[Any, Arrays]:
+        """Return an action that is ready for `env.step`, and the distribution it came from."""
+        dist = self.dist_info(self.spaces.observation.flatten_one(observation)[None])
+        if deterministic:
+            actions = self.distribution.mode(dist)
+        else:
+            actions = self.distribution.sample(dist, self.distribution.noise(self._rng, 1))
+        action = self.spaces.action.clip(actions)[0]
+        info = {name: value[0] for name, value in dist.items()}
+        return int(action) if self.spaces.action.kind == "Discrete" else action, info
+
+    def seed(self, seed: int | None) -> None:
+        """Seed the noise of `act`."""
+        self._rng = np.random.default_rng(seed)
+
+    def get_param_values(self) -> np.ndarray:
+        """The trainable weights as one vector."""
+        return flatten(self.params)
+
+    def set_param_values(self, values: np.ndarray) -> None:
+        """Take the weights from `get_param_values`."""
+        self.params = unflatten(values, self.params)
+
+    def get_state(self) -> Arrays:
+        """All the arrays that decide the policy's actions: weights and filter."""
+        return {
+            **with_prefix("params", self.params),
+            **with_prefix("ob_rms", self.ob_rms.get_state() if self.ob_rms else {}),
+        }
+
+    def set_state(self, state: Arrays) -> None:
+        """Take the arrays from `get_state`."""
+        self.params = under_prefix("params", state)
+        if self.ob_rms:
+            self.ob_rms.set_state(under_prefix("ob_rms", state))
+
+    def set_weights(self, weights: Arrays | np.ndarray) -> None:
+        """Take what a task carries: a state, or the vector of `get_param_values`."""
+        if isinstance(weights, dict):
+            self.set_state(weights)
+        else:
+            self.set_param_values(weights)
+
+    def set_external_values(self, values: Any) -> None:
+        """Take what a discriminator shares. Only a gated policy has a use for it."""
+        if values is not None:
+            raise UsageError(f"{type(self).__name__} has no gate. Use a gated policy.")
+
+    def rebuild_net(self, extra_options: int, stop_old_option_gradients: bool, rng: np.random.Generator) -> None:
+        """Add options."""
+        raise UsageError(f"{type(self).__name__} has no options to add to. Use a gated policy.")

@@ -1,0 +1,119 @@
+"""Policies that mix one head per option by a gate."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
+from irl_lib.nn.layers import init_mlp, mlp
+from irl_lib.nn.ops import ACTIVATIONS, Array, Arrays, Ops
+from irl_lib.nn.options import Gate, hold_frozen, init_options, option_outputs, regrow_gate
+from irl_lib.nn.params import under_prefix, with_prefix
+from irl_lib.policies.distributions import LOGITS
+from irl_lib.policies.mlp import OUTPUT_NORM, CategoricalMLPPolicy, GaussianMLPPolicy, MLPPolicy
+from irl_lib.settings import count, flag, sizes
+
+
+class GatedMLPPolicy(MLPPolicy):
+    """Mixes the options' distribution parameters by the gate's weights.
+
+    The policy learns a gate of its own until `set_external_values` gives it a discriminator's,
+    which takes no policy gradient.
+    """
+
+    num_options: int = count(2)
+    use_shared_layer: bool = flag(True)
+    gate_hidden_sizes: tuple[int, ...] = sizes(32, 32)
+
+    def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        self.gate: Gate | None = None
+        self.frozen_options = 0
+        super().setup(spaces, rng)
+
+    def init_params(self, rng: np.random.Generator) -> Arrays:
+        widths = [self.spaces.observation.size, *self.gate_hidden_sizes, self.num_options]
+        return {**self._init_options(rng, range(self.num_options)), **init_mlp(rng, "gate", widths, self.initializer)}
+
+    def _init_options(self, rng: np.random.Generator, options: range) -> Arrays:
+        return init_options(rng, options, self._widths(), self.use_shared_layer, self.initializer, OUTPUT_NORM)
+
+    def inputs(self, observations: np.ndarray) -> Arrays:
+        inputs = super().inputs(observations)
+        if self.gate:
+            inputs["gate_dist"] = self.gate(observations)
+        return inputs
+
+    def option_dists(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
+        """Each option's own distribution, as (N, options, size) arrays."""
+        raise NotImplementedError
+
+    def _outputs(self, ops: Ops, params: Arrays, inputs: Arrays) -> Array:
+        observations = inputs["observations"]
+        return option_outputs(ops, params, observations, self.activation, self.num_options, self.frozen_options)
+
+    def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
+        if self.gate:
+            gate = inputs["gate_dist"]
+        else:
+            gate = ops.softmax(mlp(ops, params, "gate", inputs["observations"], self.activation))
+        dists = self.option_dists(ops, params, inputs)
+        return {**{name: ops.sum(gate[:, :, None] * value, 1) for name, value in dists.items()}, "gate_dist": gate}
+
+    def set_external_values(self, values: Gate | None) -> None:
+        if values is None:
+            return
+        if values.num_options != self.num_options:
+            raise UsageError(f"The gate has {values.num_options} options, but the policy has {self.num_options}.")
+        self.gate = values
+        self.params = {name: value for name, value in self.params.items() if not name.startswith("gate/")}
+
+    def rebuild_net(self, extra_options: int, stop_old_option_gradients: bool, rng: np.random.Generator) -> None:
+        old, self.num_options = self.num_options, self.num_options + extra_options
+        self.frozen_options = old if stop_old_option_gradients else 0
+        self.params = {**self.params, **self._init_options(rng, range(old, self.num_options))}
+        layer = regrow_gate(rng, self.gate.arrays if self.gate else self.params, self.num_options, self.initializer)
+        if self.gate:
+            self.gate = Gate({**self.gate.arrays, **layer}, self.gate.activation)
+        else:
+            self.params.update(layer)
+        self._session.close()
+
+    def get_state(self) -> Arrays:
+        gate = with_prefix(f"external/{self.gate.activation}", self.gate.arrays) if self.gate else {}
+        return {**super().get_state(), **gate, "frozen_options": np.array(self.frozen_options)}
+
+    def set_state(self, state: Arrays) -> None:
+        super().set_state(state)
+        self.num_options = sum(name.startswith("option") and name.endswith("/out/bias") for name in self.params)
+        self.frozen_options = int(state["frozen_options"])
+        self.gate = None
+        for activation in ACTIVATIONS:
+            arrays = under_prefix(f"external/{activation}", state)
+            if arrays:
+                self.gate = Gate(arrays, activation)
+
+
+class GatedCategoricalMLPPolicy(GatedMLPPolicy, CategoricalMLPPolicy):
+    """logits = Σ g_k logits_k."""
+
+    def option_dists(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
+        return {LOGITS: self._outputs(ops, params, inputs)}
+
+
+class GatedGaussianMLPPolicy(GatedMLPPolicy, GaussianMLPPolicy):
+    """μ = Σ g_k μ_k and log σ = Σ g_k log σ_k."""
+
+    def _init_options(self, rng: np.random.Generator, options: range) -> Arrays:
+        params = super()._init_options(rng, options)
+        for option in options:
+            params.update(self._init_logstd(f"option{option}"))
+        return params
+
+    def option_dists(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
+        free_logstd = None
+        if self.gaussian_fixed_var:
+            held = hold_frozen(ops, params, self.frozen_options) if self.frozen_options else params
+            rows = [held[f"option{option}/logstd"] for option in range(self.num_options)]
+            free_logstd = ops.reshape(ops.concat(rows), (self.num_options, -1))
+        return self._gaussian(ops, self._outputs(ops, params, inputs), free_logstd)

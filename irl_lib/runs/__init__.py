@@ -1,0 +1,3 @@
+"""Run folders and what a run shows."""
+
+__all__: "list[str]" = []

@@ -1,0 +1,53 @@
+"""Sums over paths: returns and advantages."""
+
+from __future__ import annotations
+
+from typing import Any, Dict, Iterable
+
+import numpy as np
+
+from irl_lib.policies.value import ValueFunction
+
+Path = Dict[str, Any]
+
+
+def concatenate(paths: Iterable[Path], key: str) -> np.ndarray:
+    """One field of all paths, end to end."""
+    return np.concatenate([path[key] for path in paths])
+
+
+def split(values: np.ndarray, paths: list[Path]) -> list[np.ndarray]:
+    """The inverse of `concatenate`."""
+    ends = np.cumsum([len(path["observations"]) for path in paths]).tolist()
+    return [values[start:end] for start, end in zip([0, *ends], ends)]
+
+
+def discount(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """y_t = x_t + factor_t·y_{t+1}. A factor of 0 ends a path."""
+    total, sums = 0.0, []
+    for value, factor in zip(values[::-1].tolist(), factors[::-1].tolist()):
+        total = value + factor * total
+        sums.append(total)
+    return np.array(sums[::-1])
+
+
+def add_advantages(paths: list[Path], value_function: ValueFunction, gamma: float, lam: float) -> None:
+    """Give each path `baseline`, `returns`, `lambda_returns` and `advantage`, the last not yet standardised.
+
+    δ_t = r_t + γV(s_{t+1}) − V(s_t), with V = 0 after a termination only. The advantage is δ discounted by γλ.
+    """
+    rewards, timesteps = concatenate(paths, "rewards"), concatenate(paths, "timesteps")
+    last = np.cumsum([len(path["rewards"]) for path in paths]) - 1
+    baseline = value_function.predict({"observations": concatenate(paths, "observations"), "timesteps": timesteps})
+    after = np.array([path["next_observations"][-1] for path in paths])
+    bootstrap = value_function.predict({"observations": after, "timesteps": timesteps[last] + 1})
+    bootstrap = np.where([path["terminated"] for path in paths], 0, bootstrap)
+
+    next_values, goes_on = np.roll(baseline, -1), np.ones(len(rewards))
+    next_values[last], goes_on[last] = bootstrap, 0
+    advantage = discount(rewards + gamma * next_values - baseline, gamma * lam * goes_on)
+    returns = discount(rewards + gamma * next_values * (1 - goes_on), gamma * goes_on)
+    fields = {"baseline": baseline, "returns": returns, "lambda_returns": advantage + baseline, "advantage": advantage}
+    for name, values in fields.items():
+        for path, part in zip(paths, split(values, paths)):
+            path[name] = part

@@ -1,0 +1,122 @@
+"""The worker that steps several environments for each forward pass of the policy."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from irl_lib.envs.adapter import Env
+from irl_lib.envs.source import EnvSource, take_simulator_messages
+from irl_lib.errors import UsageError
+from irl_lib.policies.base import Policy
+from irl_lib.samplers.paths import Path
+from irl_lib.workers.tasks import SamplingResult, Worker
+
+
+class Sampler(Worker):
+    """Owns the environments numbered `agent_ids`. Each has its own random stream, whichever sampler it is in."""
+
+    def __init__(self, source: EnvSource, policy: Policy, agent_ids: Sequence[int], seed: Sequence[int]) -> None:
+        self._source = source
+        self._policy = policy
+        self._agent_ids = agent_ids
+        self._rngs = [np.random.default_rng([*seed, agent_id]) for agent_id in agent_ids]
+        self._envs: list[Env] = []
+        self._observations: np.ndarray | None = None
+
+    def on_put_params(self, weights: Any) -> SamplingResult:
+        self._policy.set_weights(weights)
+        return SamplingResult()
+
+    def on_set_external_policy_values(self, values: Any) -> SamplingResult:
+        self._policy.set_external_values(values)
+        return SamplingResult()
+
+    def on_rebuild_net(self, extra_options: int, stop_old_option_gradients: bool, weights: Any) -> SamplingResult:
+        self._policy.rebuild_net(extra_options, stop_old_option_gradients, np.random.default_rng(0))
+        return self.on_put_params(weights)
+
+    def on_set_env(self, env: EnvSource) -> SamplingResult:
+        self._source = env
+        return self.on_kill()
+
+    def on_kill(self) -> SamplingResult:
+        for env in self._envs:
+            env.close()
+        self._envs, self._observations = [], None
+        return SamplingResult()
+
+    def on_collect_samples(self, steps: int, whole_episodes: bool = False) -> SamplingResult:
+        """Take `steps` steps in each environment, and with `whole_episodes` go on to the episode's end."""
+        self._envs = self._envs or [self._source.make() for _ in self._agent_ids]
+        # If this batch is interrupted, the next one starts new episodes.
+        observations, self._observations = self._observations, None
+        if observations is None:
+            first = [env.reset(int(rng.integers(2**31))) for env, rng in zip(self._envs, self._rngs)]
+            observations = np.array([self._source.spaces.observation.flatten_one(value) for value in first])
+        paths, self._observations = self._roll_out(observations, steps, whole_episodes)
+        return SamplingResult(paths, take_simulator_messages())
+
+    def _roll_out(self, observations: np.ndarray, steps: int, whole_episodes: bool) -> tuple[list[Path], np.ndarray]:
+        policy, distribution, spaces = self._policy, self._policy.distribution, self._source.spaces
+        flatten = spaces.observation.flatten_one
+        seen, taken, dists = [], [], []
+        rewards: list[list[float]] = [[] for _ in self._envs]
+        # For each environment: (end of the path, position in the episode there, next observation, the two flags).
+        ends: list[list[tuple[int, int, np.ndarray, bool, bool]]] = [[] for _ in self._envs]
+        running, t = dict(enumerate(self._envs)), 0
+        while running:
+            if t % steps == 0:
+                noise = np.stack([distribution.noise(rng, steps) for rng in self._rngs], axis=1)
+            dist = policy.dist_info(observations)
+            actions = distribution.sample(dist, noise[t % steps])
+            seen.append(observations)
+            taken.append(actions)
+            dists.append(dist)
+            observations, clipped, t = observations.copy(), spaces.action.clip(actions), t + 1
+            for index, env in list(running.items()):
+                observation, reward, terminated, truncated = env.step(clipped[index])
+                rewards[index].append(reward)
+                observations[index] = row = flatten(observation)
+                ended = terminated or truncated
+                enough = t >= steps and (ended or not whole_episodes)
+                if ended or enough:
+                    ends[index].append((t, env.timestep, row, terminated, truncated))
+                if ended:
+                    observations[index] = flatten(env.reset())
+                if enough:
+                    del running[index]
+        info = {name: _by_env([dist[name] for dist in dists]) for name in dists[0]}
+        return self._cut(_by_env(seen), _by_env(taken), info, rewards, ends), observations
+
+    def _cut(
+        self, observations: np.ndarray, actions: np.ndarray, info: Path, rewards: list[Any], ends: list[Any]
+    ) -> list[Path]:
+        paths = []
+        for index, agent_id in enumerate(self._agent_ids):
+            start, earned = 0, np.array(rewards[index])
+            for end, timestep, last, terminated, truncated in ends[index]:
+                rows = index, slice(start, end)
+                path = {
+                    "observations": observations[rows],
+                    "next_observations": np.concatenate([observations[rows][1:], last[None]]),
+                    "actions": actions[rows],
+                    "rewards": earned[start:end],
+                    "raw_rewards": earned[start:end].copy(),
+                    "info": {name: values[rows] for name, values in info.items()},
+                    "timesteps": np.arange(timestep - (end - start), timestep),
+                    "terminated": terminated,
+                    "truncated": truncated,
+                    "agentid": agent_id,
+                }
+                if not (np.isfinite(last).all() and np.isfinite(path["observations"]).all()):
+                    raise UsageError(f"Environment {agent_id} gave a NaN or infinite observation by step {timestep}.")
+                paths.append(path)
+                start = end
+        return paths
+
+
+def _by_env(steps: list[np.ndarray]) -> np.ndarray:
+    """T arrays of (environments, …) -> (environments, T, …)."""
+    return np.ascontiguousarray(np.array(steps).swapaxes(0, 1))

@@ -1,0 +1,38 @@
+import pathlib
+import re
+
+from setuptools import find_packages, setup
+
+HERE = pathlib.Path(__file__).parent
+
+setup(
+    name="irl_lib",
+    version=re.search(r'__version__ = "(.+)"', (HERE / "irl_lib/__init__.py").read_text(encoding="utf-8")).group(1),
+    description="Adversarial imitation and inverse reinforcement learning: OptionGAN, GAIL and TRPO",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    packages=find_packages(include=["irl_lib", "irl_lib.*"]),
+    package_data={"irl_lib": ["py.typed"], "irl_lib.demos": ["data/*.npz"]},
+    python_requires=">=3.7",
+    install_requires=[
+        "cloudpickle>=2",
+        "gymnasium>=0.28.1",
+        "h5py",
+        "loky>=3.4.1",
+        "numpy>=1.17",
+        "pickle5; python_version < '3.8'",
+        "pyprind>=2.11.3,<2.12",
+        "scipy",
+        "tensorflow>=1.15",
+        "threadpoolctl>=3",
+    ],
+    extras_require={
+        "mujoco": ["gymnasium[mujoco]"],
+        "gym": ["gym"],
+        "minari": ["minari"],
+        "arrow": ["pyarrow"],
+        "test": ["hypothesis", "psutil", "pytest", "pytest-xdist"],
+        "lint": ["mypy", "ruff"],
+    },
+    entry_points={"console_scripts": ["irl-lib = irl_lib.cli.main:main"]},
+)
