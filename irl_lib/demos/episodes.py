@@ -27,9 +27,10 @@ def split_block(
         steps = _count_steps(block)
         if not steps:
             return [], True
-        marks = _marked_ends(block, steps)
-        ends = np.union1d(marks, [steps]).astype(np.int64)
-        _separate_finals(block, ends)
+        marks = _marked_ends(block, steps, whole)
+        ends = np.array(sorted({*marks, steps}))
+        has_last_final = whole and nests.count_rows(block["observations"]) == steps + 1
+        _separate_finals(block, ends[-1:] if has_last_final else ends)
         flags = {name: _flag_at_each_step(block[name], ends, name) for name in FLAGS[:3] if name in block}
     except DemonstrationError as error:
         where = f"in episode {first_episode}, " if whole else ""
@@ -50,7 +51,7 @@ def split_block(
         path["truncated"] |= end not in natural_ends
         paths.append(path)
     marked = whole or len(marks) > 0
-    if not whole and _stops_in_mid_episode(block, marks, steps):
+    if not whole and steps not in marks and all(block[name].shape == (steps,) for name in flags):
         paths[-1]["truncated"] = True
     _add_totals(paths, block)
     if "next_observations" in block and len(paths) > 1:
@@ -63,6 +64,8 @@ def _as_arrays(fields: dict[str, Any]) -> dict[str, Any]:
     for name, value in fields.items():
         if name == "episode_ids":
             block[name] = np.asarray(nests.unwrap(value)).reshape(-1)
+        elif name == "timesteps" and not nests.is_sequence(value):
+            continue  # a total, which says nothing of the rows
         elif name in ("rewards", *FLAGS):
             block[name] = _one_per_step(value, name)
         elif name not in _OBSERVATIONS:
@@ -115,9 +118,10 @@ def _one_per_step(value: Any, name: str) -> np.ndarray:
 
 def whole_numbers(value: Any, name: str) -> np.ndarray:
     array = nests.as_numbers(value, name).reshape(-1)
-    if not ((array >= 0) & (array < 2.0**53) & (array == np.floor(array))).all():
+    in_range = not len(array) or 0 <= array.min() <= array.max() < 2.0**53
+    if not in_range or (array.dtype.kind == "f" and (array % 1).any()):
         raise DemonstrationError(f"'{name}' must hold whole numbers from 0 up.")
-    return array.astype(np.int64)
+    return array.astype(np.int64, copy=False)
 
 
 def _count_steps(block: dict[str, Any]) -> int:
@@ -139,12 +143,14 @@ def _unequal(counts: dict[str, int]) -> DemonstrationError:
     return DemonstrationError(f"the arrays are of unequal length: {rows}.")
 
 
-def _marked_ends(block: dict[str, Any], steps: int) -> np.ndarray:
+def _marked_ends(block: dict[str, Any], steps: int, whole: bool) -> set[int]:
     """The numbers of the rows that follow an episode's last."""
-    marks: list[Any] = [np.zeros(0, np.int64)]
+    marks: list[Any] = []
     for name in FLAGS[:4]:
         if name in block and block[name].shape == (steps,):
-            marks.append(np.flatnonzero(block[name]) + 1)
+            ends = np.flatnonzero(block[name]) + 1
+            # Some recorders go on for a few steps after the goal, with the flag still set.
+            marks.append(ends[ends + np.arange(len(ends))[::-1] < steps] if whole else ends)
         elif name in block and block[name].ndim == 0:
             marks.append([steps])
     if "episode_starts" in block and block["episode_starts"].any():
@@ -162,17 +168,15 @@ def _marked_ends(block: dict[str, Any], steps: int) -> np.ndarray:
         if (np.diff(block["indices"]) < 0).any() or (block["indices"] > steps).any():
             raise DemonstrationError(f"'indices' must rise, and stay within the {steps} steps.")
         marks += [block["indices"], [steps]]
-    ends = np.unique(np.concatenate(marks))
-    return ends[ends > 0]
+    return {int(end) for ends in marks for end in ends if end}
 
 
 def _id_changes(ids: np.ndarray) -> np.ndarray:
     if ids.dtype.kind == "f" and np.isnan(ids).any():
         raise DemonstrationError(f"the episode number in row {np.isnan(ids).argmax()} is NaN.")
     changes = np.flatnonzero(ids[1:] != ids[:-1]) + 1
-    # Ids may start again where logs were joined, but a new id at nearly every row means interleaved episodes.
-    if len(changes) > len(ids) // 2 and len(set(ids.tolist())) <= len(changes):
-        raise DemonstrationError("the rows of different episodes are mixed. Sort them by episode, then by step.")
+    if len(changes) and len({ids[0], *ids[changes].tolist()}) <= len(changes):
+        raise DemonstrationError("an episode's rows are not together. Sort the rows by episode, then by step.")
     return changes
 
 
@@ -227,11 +231,6 @@ def _ending(flags: dict[str, bool]) -> tuple[bool, bool]:
     if "truncated" in flags:
         return flags.get("done", False) and not flags["truncated"], flags["truncated"]
     return False, not flags.get("done", True)
-
-
-def _stops_in_mid_episode(block: dict[str, Any], marks: np.ndarray, steps: int) -> bool:
-    said_per_episode = any(block[name].shape != (steps,) for name in FLAGS[:3] if name in block)
-    return not said_per_episode and steps not in marks[-1:]
 
 
 def _add_totals(paths: list[Path], block: dict[str, Any]) -> None:

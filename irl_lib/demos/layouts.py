@@ -39,8 +39,8 @@ def to_paths(data: Any, source: str, episode_length: int | None = None) -> list[
     return paths
 
 
-def check_paths(paths: Any, ignore: tuple[str, ...] = ()) -> list[Path]:
-    """Check paths that a user may have built by hand, leaving out the fields in `ignore`."""
+def check_paths(paths: Any, need_actions: bool = True) -> list[Path]:
+    """Check paths that a user may have built by hand. Actions that are bad and not needed are left out."""
     if isinstance(paths, Mapping):
         paths = [paths]
     if isinstance(paths, (str, bytes)) or not isinstance(paths, Iterable):
@@ -52,8 +52,14 @@ def check_paths(paths: Any, ignore: tuple[str, ...] = ()) -> list[Path]:
     for path in paths:
         source = str(path.get("source", "demonstrations")) if isinstance(path, Mapping) else "demonstrations"
         with naming(source):
-            fields = {name: value for name, value in _episode_fields(path).items() if name not in ignore}
-            found, _ = split_block(fields, counts.get(source, 0), None, whole=True)
+            fields = _episode_fields(path)
+            try:
+                # Even unused actions show whether the last observation is the final one.
+                found, _ = split_block(fields, counts.get(source, 0), None, whole=True)
+            except DemonstrationError:
+                if need_actions or fields.pop("actions", None) is None:
+                    raise
+                found, _ = split_block(fields, counts.get(source, 0), None, whole=True)
         counts[source] = counts.get(source, 0) + len(found)
         checked += [{**piece, "source": source} for piece in found]
     if not checked:
@@ -115,6 +121,11 @@ def _by_episode(fields: dict[str, Any]) -> list[dict[str, Any]] | None:
     check_size(1000 * count, "the number of episodes")
     columns = {name: list(value) if isinstance(value, tuple) else value for name, value in fields.items()}
     columns.update({name: fields[name] for name in STEP_FIELDS[:2] if name in fields})
+    for name in FLAGS[:3]:
+        if name in columns and not nests.is_sequence(columns[name]):
+            columns[name] = [columns[name]] * count
+    if nests.leading_shape(columns.get("episode_returns"))[:1] != (count,):
+        columns.pop("episode_returns", None)
     for name, column in columns.items():
         for leaf in nests.leaves(column):
             found = len(leaf) if nests.is_sequence(leaf) else "no"
@@ -143,14 +154,20 @@ def _counts_episodes(fields: dict[str, Any]) -> bool:
         return len(shape) > 2 or not any(len(shapes.get(name, ())) == 1 for name in ("actions", "rewards"))
     if shapes.get("episode_lengths") == shape[:1]:
         return len(shape) > 2 or whole_numbers(fields["episode_lengths"], "lengths").sum() != shape[0]
-    if len(shape) < 3 or any(name in fields for name in MARKERS):
+    # Beside a list of matrices, these flags are the episodes'. Beside one array, they are the steps'.
+    markers = set(MARKERS) - set(FLAGS[:2]) if isinstance(first, list) else MARKERS
+    if len(shape) < 3 or any(shapes.get(name) for name in markers):
+        return False
+    if shapes.get("episode_returns") == shape[:1]:
+        return True
+    if shape[1] == 1:  # the steps of a vector environment that holds one
         return False
     others = [shapes[name] for name in ("actions", "rewards") if name in shapes]
     if others:
         return all(len(other) > 1 and shape[1] - other[1] in (0, 1) for other in others)
     # Observations alone: three axes are episodes of vectors, unless they are the bytes of images.
     is_bytes = getattr(first[0], "dtype", None) == np.uint8
-    return shapes.get("episode_returns") == shape[:1] or len(shape) == 5 or (len(shape) == 3 and not is_bytes)
+    return len(shape) == 5 or (len(shape) == 3 and not is_bytes)
 
 
 def _unpad(episode: dict[str, Any], length: int) -> dict[str, Any]:

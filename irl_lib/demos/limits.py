@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Iterable
+
 from irl_lib.errors import DemonstrationError
 
 MAX_BYTES = 16 * 2**30
+
+
+def count_values(shape: Iterable[int]) -> int:
+    """The product of a declared shape, which could overflow NumPy's integers."""
+    count = 1
+    for length in shape:
+        count *= int(length)
+    return count
 
 
 def check_size(nbytes: int, what: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from irl_lib.demos.limits import check_size
+from irl_lib.demos.limits import check_size, count_values
 from irl_lib.errors import DemonstrationError
 
 _MAX_RANK = 32
@@ -125,7 +125,7 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     value = unwrap(value)
     if isinstance(value, (list, tuple)):
         # A pickle can repeat one list at no cost, so its size on disk says nothing.
-        check_size(4 * int(np.prod(leading_shape(value), dtype=object)), f"'{name}'")
+        check_size(4 * count_values(leading_shape(value)), f"'{name}'")
         if value and is_sequence(value[0]):
             _check_even(value, name)
     try:

@@ -52,7 +52,9 @@ def record_rollouts(
 def _episode(env: Env, act: Callable[[Any], Any], seed: int | None, index: int) -> dict[str, Any]:
     observation = env.reset(seed)
     # Copies, since an environment or a policy may change an array in place.
-    observations, actions, rewards = [copy.deepcopy(observation)], [], []
+    observations = [copy.deepcopy(observation)]
+    actions: list[np.ndarray] = []
+    rewards: list[float] = []
     terminated = truncated = False
     while not (terminated or truncated):
         action = _checked(act(observation), env.spaces.action, f"episode {index}, step {len(rewards)}")

@@ -31,7 +31,7 @@ class Transitions(NamedTuple):
 
 def to_transitions(paths: Any, spaces: Spaces, *, need_actions: bool, need_next: bool) -> Transitions:
     """Check `paths` against `spaces` and join them. With `need_next`, rows with no known successor are left out."""
-    paths = check_paths(paths, ignore=() if need_actions else ("actions",))
+    paths = check_paths(paths, need_actions)
     by_source: dict[str, list[int]] = {}
     for index, path in enumerate(paths):
         by_source.setdefault(path["source"], []).append(index)

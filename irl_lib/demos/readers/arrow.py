@@ -75,9 +75,9 @@ def _read_file(filepath: str) -> Any:
         import pyarrow.parquet
 
         with pyarrow.parquet.ParquetFile(filepath) as parquet:
+            # Asking for a column's own metadata aborts the process if that is damaged.
             groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
-            values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
-            check_size(4 * values, "the table")
+            check_size(sum(max(group.total_byte_size, 4 * group.num_rows) for group in groups), "the table")
             return parquet.read(_known(parquet.schema_arrow.names), use_threads=False)
     with pyarrow.OSFile(filepath) as file:
         # From a buffer, a length that passes the file's end is an error and not an allocation.

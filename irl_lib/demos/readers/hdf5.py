@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from contextlib import contextmanager
 from typing import Any, Iterator, Mapping
 
-import numpy as np
-
 from irl_lib.demos.fields import find_fields
-from irl_lib.demos.limits import check_size
+from irl_lib.demos.limits import check_size, count_values
 from irl_lib.errors import DemonstrationError
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -23,6 +22,16 @@ def open_file(filepath: str) -> Iterator[Mapping[str, Any]]:
         yield _Group(file, _Allowance(os.path.getsize(filepath)))
 
 
+@functools.lru_cache(maxsize=1)
+def _plain_types() -> list[Any]:
+    import h5py
+
+    numbers = [order + code for order in "<>" for code in "fdqibBhHIQe"]
+    # Minari keeps JPEG frames as runs of bytes, and PyTables keeps booleans as bit fields.
+    dtypes = ["bool", *numbers, h5py.vlen_dtype("uint8")]
+    return [*(h5py.h5t.py_create(dtype, logical=True) for dtype in dtypes), h5py.h5t.STD_B8LE]
+
+
 class _Allowance:
     """The bytes read from one file. HDF5 fills in whatever a dataset declares and does not store."""
 
@@ -32,10 +41,10 @@ class _Allowance:
         self._spent = 0
 
     def spend(self, dataset: Any) -> None:
-        self._spent += int(np.prod(dataset.shape, dtype=object)) * dataset.dtype.itemsize
-        check_size(self._spent, f"'{dataset.name}'")
+        self._spent += count_values(dataset.shape) * dataset.dtype.itemsize
+        check_size(self._spent, repr(dataset.name))
         if self._spent > self._plausible:
-            raise DemonstrationError(f"'{dataset.name}' declares the shape {dataset.shape}, more than the file holds.")
+            raise DemonstrationError(f"{dataset.name!r} declares the shape {dataset.shape}, more than the file holds.")
 
 
 class _Group(Mapping[str, Any]):
@@ -61,7 +70,10 @@ class _Group(Mapping[str, Any]):
             # Observations are used more than once, so they are read now.
             return _read_all(group) if set(find_fields([key])) & {"observations", "next_observations"} else group
         if item.is_virtual or item.external:
-            raise DemonstrationError(f"'{item.name}' is stored in another file, which is not opened.")
+            raise DemonstrationError(f"{item.name!r} is stored in another file, which is not opened.")
+        # Older h5py crashes while turning a damaged type into a dtype.
+        if item.id.get_type() not in _plain_types():
+            raise DemonstrationError(f"{item.name!r} does not hold plain numbers, or is damaged.")
         self._allowance.spend(item)
         return item[()]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.fields import natural_order
-from irl_lib.demos.limits import check_size
+from irl_lib.demos.limits import check_size, count_values
 from irl_lib.demos.readers import arrow, hdf5
 from irl_lib.errors import DemonstrationError
 
@@ -80,7 +80,9 @@ def _read_arrow(filepaths: list[str]) -> dict[str, Any]:
 
 
 def _decode_episode(episode: Mapping[str, Any], spaces: dict[str, Any]) -> dict[str, Any]:
-    return {name: _decode(episode[name], spaces.get(name, {})) for name in ("observations", *_PER_STEP)}
+    fields = {name: _decode(episode[name], spaces.get(name, {})) for name in ("observations", *_PER_STEP)}
+    # The episodes are given, even where a task went on after reaching its goal.
+    return {**fields, **{name: np.any(fields[name][-1:]) for name in _PER_STEP[2:]}}
 
 
 def _decode(rows: Any, space: dict[str, Any]) -> Any:
@@ -95,7 +97,7 @@ def _decode(rows: Any, space: dict[str, Any]) -> Any:
     if space["dtype"] == "uint8" and len(space["shape"]) > 1 and rows.ndim < 3 and _is_jpeg(rows[0]):
         from PIL import Image
 
-        check_size(len(rows) * int(np.prod(space["shape"], dtype=object)), "an episode")
+        check_size(len(rows) * count_values(space["shape"]), "an episode")
         rows = np.stack([np.asarray(Image.open(io.BytesIO(bytes(row)), formats=["JPEG"])) for row in rows])
     return rows.reshape(len(rows), *space["shape"])
 

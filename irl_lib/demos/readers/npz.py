@@ -11,7 +11,7 @@ import numpy as np
 
 from irl_lib.demos import native
 from irl_lib.demos.fields import listing
-from irl_lib.demos.limits import check_size
+from irl_lib.demos.limits import check_size, count_values
 from irl_lib.errors import DemonstrationError
 
 _CHUNK = 2**24
@@ -57,7 +57,7 @@ def _read_array(file: IO[bytes], file_size: int, name: str) -> Any:
     formats: Any = np.lib.format
     read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
     shape, fortran, dtype = read_header(file)
-    nbytes = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    nbytes = count_values(shape) * dtype.itemsize
     check_size(nbytes, name)
     if dtype.hasobject:
         from irl_lib.demos.readers.pickles import load_all

@@ -12,6 +12,7 @@ from typing import Any, Pattern
 
 import numpy as np
 
+from irl_lib.demos.limits import count_values
 from irl_lib.errors import DemonstrationError
 
 if sys.version_info >= (3, 8):
@@ -31,7 +32,8 @@ def read(filepath: str) -> Any:
 
 def load_all(data: bytes) -> list[Any]:
     """The objects pickled one after another in `data`."""
-    objects, start = [], 0
+    objects: list[Any] = []
+    start = 0
     while not objects or data[start : start + 16].strip():
         end = _sound_until(data, start)
         # If it stops short, unpickling still finds a forbidden name that comes before the damage.
@@ -61,17 +63,15 @@ class _Array(np.ndarray):
 
     def __setstate__(self, state: Any) -> None:
         shape, dtype, fortran, data = state[-4:]
-        size = 1
-        for length in shape:
-            size *= int(length)
-        if dtype.value == object:
+        size = count_values(shape)
+        if dtype.value.hasobject:
             held = len(data) if type(data) is list else -1
         else:
             data = _bytes(data)
             size, held = size * dtype.value.itemsize, len(data)
         if size != held or min(shape, default=0) < 0:
             raise DemonstrationError(f"an array declares the shape {shape!s:.60}, which its data does not fill.")
-        super().__setstate__((1, tuple(shape), dtype.value, bool(fortran), data))
+        super().__setstate__((1, tuple(shape), dtype.value, bool(fortran), data))  # type: ignore[arg-type]
 
 
 class _Record(dict):
@@ -102,8 +102,11 @@ _NUMPY = {
     "multiarray.scalar": _scalar,
     "numeric._frombuffer": _frombuffer,
 }
-_BUILTINS = {"list": list, "tuple": tuple, "dict": dict, "set": set, "frozenset": frozenset, "object": None}
-_BUILTINS.update(bytes=_bytes, bytearray=_bytes)  # type: ignore[call-overload]
+_BUILTINS = {
+    **{container.__name__: container for container in (list, tuple, dict, set, frozenset)},
+    **dict.fromkeys(("bytes", "bytearray"), _bytes),
+    **dict.fromkeys(("object", "int", "float")),  # arguments of _reconstructor and defaultdict, never called
+}
 _IMITATION = ("Trajectory", "TrajectoryWithRew", "TransitionsMinimal", "Transitions", "TransitionsWithRew", "DictObs")
 _ALLOWED: dict[str, Any] = {
     # Only ever an argument of _reconstruct. The class itself would allocate whatever it is asked to.
@@ -146,8 +149,8 @@ _NOT_PLAIN = {"STOP", "FRAME", "PUT", "LONG_BINPUT", "EXT1", "EXT2", "EXT4"}
 
 
 @functools.lru_cache(maxsize=8)
-def _plain_opcodes(digits: int) -> Pattern[bytes]:
-    """Matches a run of opcodes that cannot ask for memory, in a pickle whose length has that many digits."""
+def _plain_opcodes(memo_bits: int) -> Pattern[bytes]:
+    """Matches a run of opcodes that cannot ask for much memory."""
     by_argument = collections.defaultdict(list)
     for code, opcode in _OPCODES.items():
         if opcode.name not in _NOT_PLAIN and code not in _COUNTED:
@@ -155,10 +158,10 @@ def _plain_opcodes(digits: int) -> Pattern[bytes]:
             lines = 2 if opcode.name in ("GLOBAL", "INST") else 1
             by_argument[b".{%d}" % width if width >= 0 else b"[^\n]*\n" * lines].append(b"\\x%02x" % code)
     choices = [b"[%s]%s" % (b"".join(codes), argument) for argument, codes in by_argument.items()]
-    # The unpickler's memo grows to the highest index that it is given, which cannot honestly pass the length.
-    index = min(10**digits // 16, 2**32 - 1).to_bytes(4, "little").rstrip(b"\0").ljust(2, b"\xff")
+    # The unpickler's memo grows to the highest index that it is given.
+    index = (2**memo_bits - 1).to_bytes(4, "little").rstrip(b"\0")
     choices.append(b"r.{%d}[\\x00-\\x%02x]\\x00{%d}" % (len(index) - 1, index[-1], 4 - len(index)))
-    choices.append(b"p[0-9]{1,%d}\r?\n" % max(1, digits - 1))
+    choices.append(b"p[0-9]{1,%d}\r?\n" % len(str(2**memo_bits)))
     return re.compile(b"(?:%s){0,1000}" % b"|".join(choices), re.DOTALL)
 
 
@@ -167,7 +170,8 @@ def _sound_until(data: bytes, position: int) -> int:
 
     pickletools.genops walks the same opcodes, but takes several times as long as the unpickling itself.
     """
-    skip = _plain_opcodes(len(str(len(data))) + 1).match
+    # An entry of the memo takes at least four bytes of the file.
+    skip = _plain_opcodes(min(32, max(16, (len(data) // 4).bit_length()))).match
     while True:
         start, position = position, skip(data, position).end()  # type: ignore[union-attr]
         code = data[position] if position < len(data) else None

@@ -10,21 +10,22 @@ from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.demos.episodes import FLAGS
 from irl_lib.demos.fields import listing, unknown_layout
 from irl_lib.demos.readers import columns
+from irl_lib.demos.readers.cells import Numbers
 from irl_lib.errors import DemonstrationError
 
 _LINES_TO_FIND_THE_HEADER = 200
-_ROWS_AT_ONCE = 20_000
+_LINES_AT_ONCE = 500
 _NUMBER = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
-_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+# A spreadsheet's #DIV/0!, #N/A and #### are damaged cells.
+_COMMENT = re.compile(r"\s*#(?!#{2}|[A-Z][A-Z/0-9]+[!?]|N/A|NV\b)")
 
 
 class _Layout(NamedTuple):
     delimiter: str
     header: list[str] | None
+    width: int
     first_row: int  # the number of lines before the data
 
 
@@ -42,7 +43,7 @@ def read(filepath: str, any_header: bool) -> Any:
             positions, unknown = columns.assign(layout.header)
             if unknown:
                 warnings.warn(f"{filepath}: the columns {listing(unknown)} are not understood.", stacklevel=2)
-        elif layout.header and not any_header:
+        elif layout.header and not any_header and not _is_numbering(layout.header):
             raise unknown_layout(layout.header, "columns")
         arrays = _read_rows(itertools.chain(head[layout.first_row :], file), layout, positions)
     if positions is None:
@@ -108,16 +109,25 @@ def _find_layout(head: list[str]) -> _Layout:
     for index, (number, line) in enumerate(filled):
         delimiter = _delimiter(line)
         cells = _cells(line, delimiter)
-        if line.startswith("#") or not _numbers_in(cells):
+        if _COMMENT.match(line) or not _numbers_in(cells):
             continue
+        if _is_numbering(cells) and any("." in later for _, later in filled[index + 1 :]):
+            return _Layout(delimiter, cells, len(cells), number + 1)
         above = _cells(filled[index - 1][1].lstrip("# "), delimiter) if index else []
         if columns.names_observations(above) and len(above) >= len(cells) - 1 and not _numbers_in(above):
-            return _Layout(delimiter, above, number)
+            return _Layout(delimiter, above, len(above), number)
         if 2 * _numbers_in(cells) > len(cells) and (_numbers_in(cells[:1]) or not cells[0] or delimiter != " "):
-            return _Layout(delimiter, _header_among(filled[:index], delimiter, len(cells)), number)
-    if columns.names_observations(_cells(filled[-1][1], _delimiter(filled[-1][1]))) if filled else True:
+            header = _header_among(filled[:index], delimiter, len(cells))
+            return _Layout(delimiter, header, len(header or cells), number)
+    if not filled or columns.names_observations(_cells(filled[-1][1], _delimiter(filled[-1][1]))):
         raise DemonstrationError("the table has no rows of numbers.")
     raise DemonstrationError(f"it is in no known format, and no table of numbers: it starts {filled[0][1][:40]!r}.")
+
+
+def _is_numbering(cells: list[str]) -> bool:
+    """pandas heads the columns of a bare array 0, 1, 2, after an empty cell for its index."""
+    numbers = cells if cells[0] else cells[1:]
+    return len(cells) > 1 and numbers == [str(index) for index in range(len(numbers))]
 
 
 def _header_among(lines: list[tuple[int, str]], delimiter: str, width: int) -> list[str] | None:
@@ -128,57 +138,90 @@ def _header_among(lines: list[tuple[int, str]], delimiter: str, width: int) -> l
             if number != lines[-1][0]:
                 raise DemonstrationError(f"line {lines[-1][0] + 1} comes after the header, but is no row of numbers.")
             return cells
-    cells = _cells(lines[-1][1], delimiter) if lines and not lines[-1][1].startswith("#") else []
+    cells = _cells(lines[-1][1], delimiter) if lines and not _COMMENT.match(lines[-1][1]) else []
+    if len(cells) == width and _numbers_in(cells):
+        raise DemonstrationError(f"line {lines[-1][0] + 1} mixes numbers and text, so it is neither header nor row.")
     return cells if len(cells) == width else None
 
 
-def _read_rows(lines: Iterable[str], layout: _Layout, positions: dict[str, list[int]] | None) -> dict[str, np.ndarray]:
-    numbers = _Numbers(layout.delimiter)
-    pieces: dict[str, list[np.ndarray]] = {}
-    for line_numbers, rows in _chunks(lines, layout):
-        cells = list(zip(*rows))
-        if positions is None:
-            _check_commas(cells, layout)
-        named = [index for index in range(len(cells)) if not layout.header or layout.header[index]]
-        for field, indices in (positions or {"values": named}).items():
-            names = [repr(layout.header[index]) if layout.header else str(index + 1) for index in indices]
-            parts = [numbers.read(cells[index], field, name, line_numbers) for index, name in zip(indices, names)]
-            piece = np.concatenate(parts, axis=1)
-            if pieces.setdefault(field, []) and piece.shape[1] != pieces[field][0].shape[1]:
-                raise DemonstrationError(f"the lists in column {names[0]} change length at line {line_numbers[0]}.")
-            pieces[field].append(piece)
-    numbers.check_separators()
-    return {field: np.concatenate(pieces.pop(field)) for field in list(pieces)}
-
-
-def _chunks(lines: Iterable[str], layout: _Layout) -> Iterator[tuple[list[int], list[list[str]]]]:
-    """The rows that hold data, with their line numbers, a few at a time since text takes far more room than numbers."""
-    reader = _split(lines, layout.delimiter)
-    width = len(layout.header or ())
-    line_numbers: list[int] = []
-    rows: list[list[str]] = []
-    for row in reader:
-        if len(row) != width or not (row and row[0][:1].isdigit()):
-            row = [cell.strip() for cell in row]
-            if not any(row) or row[0].startswith("#") or row[:width] == layout.header:
+def _read_rows(lines: Iterator[str], layout: _Layout, positions: dict[str, list[int]] | None) -> dict[str, np.ndarray]:
+    numbers = Numbers(layout.delimiter)
+    named = [index for index in range(layout.width) if not layout.header or layout.header[index]]
+    wanted = positions or {"values": named}
+    names = [repr(name) for name in layout.header or range(1, layout.width + 1)]
+    pieces: dict[str, list[np.ndarray]] = {field: [] for field in wanted}
+    for first_line, chunk in _chunks(lines, layout.first_row + 1):
+        plain = _plain_rows(chunk, layout)
+        if plain is not None:
+            numbers.has_point = True
+            arrays = {field: plain[:, indices] for field, indices in wanted.items()}
+        else:
+            line_numbers, cells = _columns_of_cells(chunk, first_line, layout)
+            if not line_numbers:
                 continue
-            width = width or max(index for index, cell in enumerate(row) if cell) + 1
+            _check_commas(cells, layout)
+            arrays = {
+                field: np.hstack([numbers.read(cells[index], field, names[index], line_numbers) for index in indices])
+                for field, indices in wanted.items()
+            }
+        for field, array in arrays.items():
+            if pieces[field] and array.shape[1] != pieces[field][0].shape[1]:
+                raise DemonstrationError(f"the lists in column {names[wanted[field][0]]} change at line {first_line}.")
+            pieces[field].append(array)
+    numbers.check_separators()
+    return {field: np.concatenate(pieces.pop(field)) for field in wanted}
+
+
+def _chunks(lines: Iterator[str], number: int) -> Iterator[tuple[int, list[str]]]:
+    """Lines a few at a time, since text takes far more room than numbers, with the number of the first."""
+    while True:
+        chunk = list(itertools.islice(lines, _LINES_AT_ONCE))
+        if not chunk:
+            return
+        # NumPy wraps a long array over several lines of one quoted cell.
+        in_quotes = "".join(chunk).count('"') % 2
+        while in_quotes and chunk[-1]:
+            chunk.append(next(lines, ""))
+            in_quotes ^= chunk[-1].count('"') % 2
+        yield number, chunk
+        number += len(chunk)
+
+
+def _plain_rows(lines: list[str], layout: _Layout) -> np.ndarray | None:
+    """Lines as a program writes them, read several times faster than cell by cell. None for any others."""
+    text = "".join(lines).replace("True", "1").replace("False", "0")
+    if "." not in text or text.translate(str.maketrans("", "", f"0123456789.+-eE \n{layout.delimiter}")):
+        return None
+    try:
+        rows = np.loadtxt(text.splitlines(), delimiter=layout.delimiter.strip(" ") or None, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return rows if rows.shape[1] == layout.width else None
+
+
+def _columns_of_cells(lines: list[str], first_line: int, layout: _Layout) -> tuple[list[int], list[Any]]:
+    """The numbers of the lines that hold data, and their cells by column."""
+    reader = _split(lines, layout.delimiter)
+    width = layout.width
+    line_numbers, rows = [], []
+    for row in reader:
+        number = first_line + reader.line_num - 1
+        if len(row) != width or not row[0].lstrip("-")[:1].isdigit():
+            row = [cell.strip() for cell in row]
+            if not any(row) or _COMMENT.match(row[0]) or row[:width] == layout.header:
+                continue
             if len(row) < width or any(row[width:]):
-                hint = "Are commas both separators and decimal marks?" if layout.delimiter == "," else ""
+                hint = " Are commas both separators and decimal marks?" if layout.delimiter == "," else ""
                 raise DemonstrationError(
-                    f"line {layout.first_row + reader.line_num} has {len(row)} values, where the table has {width} "
-                    f"columns. {hint if len(row) > width else 'Is it cut off?'}".strip()
+                    f"line {number} has {len(row)} values, where the table has {width} columns."
+                    f"{hint if len(row) > width else ' Is it cut off?'}"
                 )
-        line_numbers.append(layout.first_row + reader.line_num)
+        line_numbers.append(number)
         rows.append(row[:width])
-        if len(rows) == _ROWS_AT_ONCE:
-            yield line_numbers, rows
-            line_numbers, rows = [], []
-    if rows:
-        yield line_numbers, rows
+    return line_numbers, list(zip(*rows))
 
 
-def _check_commas(cells: list[Sequence[str]], layout: _Layout) -> None:
+def _check_commas(cells: Sequence[Sequence[str]], layout: _Layout) -> None:
     """With no header to count against, 0,05 could pass for two columns."""
     if layout.delimiter == "," and not layout.header and len(cells) > 1 and "." not in "".join(map("".join, cells)):
         for whole, fraction in zip(*cells[:2]):
@@ -186,67 +229,3 @@ def _check_commas(cells: list[Sequence[str]], layout: _Layout) -> None:
                 raise DemonstrationError(
                     f"'{whole},{fraction}' may be one number or two. Save the table with decimal points."
                 )
-
-
-class _Numbers:
-    """Turns the cells of a table into numbers, and watches that commas and points each mean one thing in it."""
-
-    def __init__(self, delimiter: str) -> None:
-        self._delimiter = delimiter
-        self._has_point = False
-        self._comma = ""  # a cell with one, described
-        self._comma_is_decimal = delimiter == ";"
-
-    def read(self, cells: Sequence[str], field: str, name: str, line_numbers: list[int]) -> np.ndarray:
-        """One column as an array with a row per cell."""
-        if field == "episode_ids":
-            ids = np.array([cell.strip() for cell in cells], dtype=object)
-            if (ids == "").any():
-                raise DemonstrationError(f"line {line_numbers[(ids == '').argmax()]}, column {name} is empty.")
-            return ids[:, None]
-        text = "\0".join(cells)
-        self._has_point = self._has_point or "." in text
-        in_lists = cells[0].lstrip().startswith(("[", "("))
-        if "," in text and not in_lists:
-            row = next(row for row, cell in enumerate(cells) if "," in cell)
-            self._comma = self._comma or f"line {line_numbers[row]}, column {name} holds {cells[row]!r:.40}"
-            self._comma_is_decimal |= any("," in cell and not _GROUPED.fullmatch(cell.strip()) for cell in cells)
-            text = text.replace(",", ".")
-        values: list[Any] = text.replace("−", "-").split("\0")
-        if field in FLAGS or values[0].strip().lower() in _TRUTH:
-            values = [_TRUTH.get(value.strip().lower(), value) for value in values]
-        if in_lists:  # pandas writes an array into one cell
-            values = [re.findall(r"[^][(),\s]+", value) for value in values]
-            if field in FLAGS:
-                values = [[_TRUTH.get(item.lower(), item) for item in value] for value in values]
-        if len(values) != len(cells):
-            raise DemonstrationError(f"column {name} holds bytes that are not text, so the file is damaged.")
-        for row in range(len(values) if in_lists else 0):
-            if len(values[row]) != len(values[0]):
-                raise _bad_cell(line_numbers[row], name, cells[row], f"a list of {len(values[0])} numbers")
-        try:
-            return np.array(values, dtype=np.float64).reshape(len(cells), -1)
-        except ValueError as error:
-            row = next(row for row, value in enumerate(values) if not _is_numeric(value))
-            wanted = "true, false, 1 or 0" if field in FLAGS else "a plain number"
-            raise _bad_cell(line_numbers[row], name, cells[row], wanted) from error
-
-    def check_separators(self) -> None:
-        if self._comma and (self._has_point or not self._comma_is_decimal):
-            raise DemonstrationError(
-                f"{self._comma}, and its comma may mark decimals or thousands. "
-                "Save the table with one decimal mark and no thousands separator."
-            )
-
-
-def _is_numeric(value: Any) -> bool:
-    try:
-        np.array(value, dtype=np.float64)
-    except ValueError:
-        return False
-    return True
-
-
-def _bad_cell(line: int, name: str, cell: str, wanted: str) -> DemonstrationError:
-    found = f"holds {cell!r:.40}" if cell.strip() else "is empty"
-    return DemonstrationError(f"line {line}, column {name} {found}, where {wanted} is needed.")
