@@ -29,8 +29,8 @@ setup(
     extras_require={
         "mujoco": ["gymnasium[mujoco]"],
         "gym": ["gym"],
-        "minari": ["minari"],
-        "arrow": ["pyarrow"],
+        "minari": ["minari", "pillow", "pyarrow"],
+        "pyarrow": ["pyarrow"],
         "test": ["hypothesis", "psutil", "pytest", "pytest-xdist"],
         "lint": ["mypy", "ruff"],
     },

@@ -141,7 +141,7 @@ class Logger:
 
     def record_tabular(self, key: str, value: Any) -> None:
         """Add a value to the current row. A vector gets the columns `key_0`, `key_1`, …; None is an empty cell."""
-        if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0):
+        if isinstance(value, (list, tuple)) or np.ndim(value) > 0:
             for index, entry in enumerate(value):
                 self.record_tabular(f"{key}_{index}", entry)
         else:

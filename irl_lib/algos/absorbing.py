@@ -42,7 +42,9 @@ class AbsorbingStates:
 
     def describe(self) -> str:
         """What was concluded from the demonstrations, for the log."""
-        found = f"{self._early.sum()} of {len(self._early)} demonstrations end before the limit of {self._horizon} steps"
+        found = (
+            f"{self._early.sum()} of {len(self._early)} demonstrations end before the limit of {self._horizon} steps"
+        )
         if not self.expert_share:
             return f"{found}, so ending an episode earns nothing."
         return f"{found}, so ending an episode as they do earns the reward of an absorbing state."

@@ -49,8 +49,10 @@ class Assembly:
         limit = settings.get("max_pathlength", settings.get("algo.max_pathlength"))
         limit = OnPolicyAlgorithm.declared_settings()["max_pathlength"].check("max_pathlength", limit)
         self._source = EnvSource(env, env_kwargs, limit)
-        has_gate = "num_options" in self._declared("discriminator")
-        gated = has_gate or "num_options" in settings or "policy.num_options" in settings
+        if "discriminator" in self._classes:
+            gated = "num_options" in self._declared("discriminator")
+        else:
+            gated = "num_options" in settings or "policy.num_options" in settings
         self._classes.setdefault("policy", default_policy_class(self._source.spaces, gated))
 
         self.settings: dict[str, dict[str, Any]] = {part: {} for part in self._classes}

@@ -26,11 +26,11 @@ class Learner(Worker):
         algo.progress = progress
         for _ in range(train_steps):
             self.on_finish_learning()
-            algo.put_off = self._put_off.append
+            algo.later = self._put_off
             try:
                 stats = algo.learn_paths(paths)
             finally:
-                del algo.put_off
+                algo.later = None
         # Only now, so that the update sees the filter that the batch was sampled with.
         if algo.policy.ob_rms:
             algo.policy.ob_rms.update(concatenate(paths, "observations"))

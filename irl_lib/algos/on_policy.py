@@ -83,6 +83,7 @@ class OnPolicyAlgorithm(Model):
         self.progress = 0.0
         #: Called with the paths after each update, before the next batch starts.
         self.after_update: Callable[[list[Path]], None] | None = None
+        self.later: list[Callable[[], None]] | None = None
         self.has_default_policy = policy is None
         self.use_policy(policy or default_policy_class(self.spaces, gated=False)())
         self.value_function = value_function or MLPValueFunction()
@@ -116,7 +117,10 @@ class OnPolicyAlgorithm(Model):
 
     def put_off(self, work: Callable[[], None]) -> None:
         """Run work that leaves the policy alone. Within `step`, it waits until the next batch is under way."""
-        work()
+        if self.later is None:
+            work()
+        else:
+            self.later.append(work)
 
     def free_graphs(self) -> None:
         """Drop the graphs, which are built again when needed."""

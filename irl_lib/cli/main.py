@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
 import warnings
@@ -54,8 +55,10 @@ def _run(args: argparse.Namespace) -> None:
 
     if args.modules or ":" in (args.env or ""):
         sys.path.insert(0, os.getcwd())  # as `python -m` does
-    for module in args.modules:
-        import_module(module)
+    # A module that prints must not spoil the output of --json.
+    with contextlib.redirect_stdout(sys.stderr):
+        for module in filter(None, [*args.modules, (args.env or "").rpartition(":")[0]]):
+            import_module(module)
     if args.env_kwargs:
         args.env_kwargs = parse_pairs("--env-kwargs", [item for items in args.env_kwargs for item in items])
     args.handler(args)

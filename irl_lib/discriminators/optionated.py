@@ -123,7 +123,7 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
 
     def get_external_parameters(self) -> Gate:
         state = slice(self.spaces.observation.size)
-        arrays = {name: value for name, value in self.params.items() if name.startswith("gate/")}
+        arrays: Arrays = {name: value for name, value in self.params.items() if name.startswith("gate/")}
         arrays.update(mean=self.filter.mean[state], std=self.filter.std[state], clip=np.float32(self.filter.clip))
         return Gate(arrays, self.activation)
 

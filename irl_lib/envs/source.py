@@ -32,11 +32,13 @@ class EnvSource:
         self._env = env
         self._max_pathlength = max_pathlength
         self._package = _find_package(env) if self.id is not None else ""
+        self._uses_mujoco = self.id is not None and _is_mujoco_id(self._package, self.id)
         self._registrations: list[tuple[str, Any]] = []
         probe = self.make()
         self.spaces = probe.spaces
         if not self.is_instance:
             self._registrations = _registrations(probe.raw, self.id)
+            self._uses_mujoco = any("MujocoEnv" in base.__name__ for base in type(_unwrapped(probe.raw)).__mro__)
         probe.close()
 
     def describe(self) -> dict[str, Any]:
@@ -52,6 +54,8 @@ class EnvSource:
             return Env(self._env, self._max_pathlength, owned=False)
         for package, spec in self._registrations:
             _registry(package).setdefault(spec.id, spec)
+        if self._uses_mujoco:
+            _route_mujoco_warnings()
         raw = self._env(**self.env_kwargs) if self.id is None else _make_by_id(self._package, self.id, self.env_kwargs)
         return Env(raw, self._max_pathlength)
 
@@ -80,7 +84,7 @@ def import_module(module: str) -> None:
 
 def _registrations(raw: Any, env_id: str | None) -> list[tuple[str, Any]]:
     """The registry entries behind `raw`, for workers, which never run the script that registered them."""
-    spec = getattr(getattr(raw, "unwrapped", raw), "spec", None)
+    spec = getattr(_unwrapped(raw), "spec", None)
     name = getattr(spec, "id", None) or (env_id or "").rpartition(":")[2]
     found = []
     for package in _PACKAGES:
@@ -102,7 +106,6 @@ def _make_by_id(package: str, env_id: str, env_kwargs: dict[str, Any]) -> Any:
         with warnings.catch_warnings():
             # Demonstrations fix the version, so advice to upgrade it would mislead.
             warnings.filterwarnings("ignore", message=".*out of date")
-            _route_mujoco_warnings(_registry(package).get(env_id.rpartition(":")[2]))
             return module.make(env_id, **{**options, **env_kwargs})
     except (module.error.DependencyNotInstalled, ImportError) as error:
         advice = (
@@ -122,9 +125,17 @@ def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
-def _route_mujoco_warnings(spec: Any) -> None:
+def _unwrapped(raw: Any) -> Any:
+    return getattr(raw, "unwrapped", raw)
+
+
+def _is_mujoco_id(package: str, env_id: str) -> bool:
+    return "mujoco" in str(getattr(_registry(package).get(env_id.rpartition(":")[2]), "entry_point", ""))
+
+
+def _route_mujoco_warnings() -> None:
     """Left alone, MuJoCo prints its warnings and drops MUJOCO_LOG.TXT in the working folder."""
-    if "mujoco" in str(getattr(spec, "entry_point", "")) and importlib.util.find_spec("mujoco"):
+    if importlib.util.find_spec("mujoco"):
         import mujoco
 
         if mujoco.get_mju_user_warning() is None:

@@ -103,7 +103,9 @@ def spaces_of(env: Any, max_pathlength: int) -> Spaces:
     """The spaces of `env`. Refuses those that no learner supports."""
     action = Space.of(env.action_space)
     if action.kind in _NESTS:
-        raise UsageError(f"{action.kind} actions are not supported. Wrap the environment in one of {', '.join(_LEAVES)}.")
+        raise UsageError(
+            f"{action.kind} actions are not supported. Wrap the environment in one of {', '.join(_LEAVES)}."
+        )
     return Spaces(Space.of(env.observation_space), action, max_pathlength)
 
 

@@ -2,6 +2,15 @@
 
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.layers import init_mlp, logit_bernoulli_entropy, mlp, normc_initializer
+from irl_lib.nn.ops import TensorFlowOps
 from irl_lib.nn.running import RunningMeanStd
 
-__all__ = ["RunningMeanStd", "init_mlp", "logit_bernoulli_entropy", "mlp", "normc_initializer", "tensorflow"]
+__all__ = [
+    "RunningMeanStd",
+    "TensorFlowOps",
+    "init_mlp",
+    "logit_bernoulli_entropy",
+    "mlp",
+    "normc_initializer",
+    "tensorflow",
+]

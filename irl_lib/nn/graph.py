@@ -68,7 +68,7 @@ class _Graph:
         def build_without_variables(*arguments: Arrays) -> Any:
             try:
                 with tf.variable_creator_scope(_refuse_variable):
-                    return build(*arguments)
+                    return tf.nest.map_structure(tf.convert_to_tensor, build(*arguments))
             except RuntimeError as error:
                 if "capture an EagerTensor" in str(error):
                     raise variable_error() from error

@@ -110,7 +110,7 @@ def _reading(run: PathLike, name: str) -> Iterator[pathlib.Path]:
 def write_config(folder: pathlib.Path, config: dict[str, Any]) -> None:
     """Write config.json, with the versions of the packages in use."""
     loaded = [name for name in ("numpy", "tensorflow", "gymnasium", "gym", "mujoco") if name in sys.modules]
-    versions = {name: getattr(sys.modules[name], "__version__", None) for name in loaded}
+    versions: dict[str, Any] = {name: getattr(sys.modules[name], "__version__", None) for name in loaded}
     versions.update(irl_lib=__version__, python=sys.version.split()[0])
     _replace(folder / CONFIG, f"{_to_json({**config, 'versions': versions})}\n".encode())
 

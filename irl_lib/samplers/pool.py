@@ -16,7 +16,7 @@ from irl_lib.samplers.sampler import Sampler
 from irl_lib.workers.tasks import SamplingTask
 from irl_lib.workers.transports import InlineTransport, ProcessTransport, Transport, can_start_processes, usable_cores
 
-DEFAULT_ENVS = 16
+DEFAULT_ENVS = 32
 
 
 class SamplerPool:

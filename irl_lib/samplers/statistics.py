@@ -25,7 +25,8 @@ class EpisodeTracker:
         elapsed: dict[Any, int] = collections.defaultdict(int)
         for path in paths:
             agent, rewards = path.get("agentid"), path["rewards"]
-            true, raw = path.get("true_rewards", path.get("raw_rewards", rewards)), path.get("raw_rewards", rewards)
+            raw: Any = path.get("raw_rewards", rewards)
+            true: Any = path.get("true_rewards", raw)
             before = self._open.pop(agent, np.zeros(4))
             elapsed[agent] += len(rewards)
             if path["timesteps"][0] == 0:

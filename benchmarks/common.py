@@ -1,0 +1,41 @@
+"""What the benchmarks share: the tasks, and results that survive an interrupt."""
+
+from __future__ import annotations
+
+import json
+import os
+import pathlib
+from typing import Any, NamedTuple
+
+ROOT = pathlib.Path(__file__).resolve().parent.parent
+RESULTS = ROOT / "benchmarks" / "results"
+DEMOS = pathlib.Path(os.environ.get("IRL_LIB_DEMOS", ROOT.parent / "shared" / "demos"))
+
+
+class Task(NamedTuple):
+    demos: str
+    steps: int
+    target: float
+    episodes: int = 10
+
+
+TASKS = {
+    "Hopper-v4": Task("cs285/expert_data_Hopper-v4.pkl", 400_000, 3345),
+    "HalfCheetah-v4": Task("cs285/expert_data_HalfCheetah-v4.pkl", 500_000, 3630),
+    "Walker2d-v4": Task("cs285/expert_data_Walker2d-v4.pkl", 1_200_000, 4840),
+    "CartPole-v1": Task("stable-baselines/expert_cartpole.npz", 100_000, 475),
+    "Pendulum-v1": Task("stable-baselines/expert_pendulum.npz", 300_000, -220, 50),
+    "MountainCar-v0": Task("openai-imitation/trajs_mountaincar.h5", 500_000, -115, 50),
+    "InvertedPendulum-v5": Task("opolo/inverted_pendulum.npz", 200_000, 950),
+}
+
+
+def read_results(path: pathlib.Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def add_result(path: pathlib.Path, result: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "a") as file:
+        print(json.dumps(result), file=file)
+    print(result, flush=True)

@@ -1,0 +1,217 @@
+import re
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from irl_lib import UsageError, load_expert_rollouts, load_policy
+from irl_lib.algos import TRPO, OptionGAN
+from irl_lib.demos import record_rollouts, save_rollouts
+from irl_lib.envs.source import EnvSource
+from irl_lib.envs.spaces import Space
+from irl_lib.policies import LinearVF
+from tests.toys import ROOT, SMALL, Point, python, run_script, small_trpo
+
+SPACES = {
+    "Box": spaces.Box(-1, 2, (2, 3), np.float32),
+    "Discrete": spaces.Discrete(3, start=1),
+    "MultiDiscrete": spaces.MultiDiscrete([2, 3]),
+    "MultiBinary": spaces.MultiBinary(2),
+    "Dict": spaces.Dict(b=spaces.Box(0, 255, (2, 2, 1), np.uint8), a=spaces.Tuple([spaces.Discrete(2)] * 2)),
+    "Tuple": spaces.Tuple([spaces.Discrete(3), spaces.Dict(x=spaces.Box(0, 1, (), np.float32))]),
+}
+
+
+class Noise(gymnasium.Env):
+    """It has no time limit."""
+
+    def __init__(self, observation="Box", action="Box"):
+        self.observation_space, self.action_space = SPACES[observation], SPACES[action]
+
+    def reset(self, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.observation_space.sample(), 1, False, False, {}
+
+
+@pytest.mark.parametrize("name", SPACES)
+def test_observations_flatten_as_gymnasium_flattens_them(name):
+    SPACES[name].seed(0)
+    values, ours = [SPACES[name].sample() for _ in range(5)], Space.of(SPACES[name])
+    expected = [spaces.flatten(SPACES[name], value) for value in values]
+    np.testing.assert_array_equal(ours.flatten(ours.stack(values)), expected)
+    np.testing.assert_array_equal(ours.flatten_one(values[0]), expected[0])
+
+
+def documented_spaces():
+    text = (ROOT / "docs" / "environments.md").read_text(encoding="utf-8")
+    return re.findall(r"^\| (\w+) (observations|actions) \| (yes|no) \| (yes|no) \|$", text, re.MULTILINE)
+
+
+def test_the_manuals_table_covers_every_kind_of_space():
+    assert len(documented_spaces()) == 2 * len(SPACES)
+
+
+@pytest.mark.parametrize("kind", SPACES)
+def test_the_manuals_table_of_spaces_is_true(kind, tmp_path):
+    table = {role: answers for name, role, *answers in documented_spaces() if name == kind}
+    assert table["observations"] == ["yes", "yes"]
+    world = {"observation": kind, "action": kind}
+    if table["actions"] != ["yes", "yes"]:
+        assert table["actions"] == ["no", "no"]
+        for make in (TRPO, lambda env, **more: OptionGAN(env, [], **more)):
+            with pytest.raises(UsageError, match=f"{kind} actions are not supported"):
+                make(Noise, env_kwargs=world)
+        world["action"] = "Discrete"
+    settings = {**SMALL, "env_kwargs": world, "max_pathlength": 7, "timesteps_per_batch": 28}
+    expert = TRPO(Noise, value_function=LinearVF(), **settings).learn(1, progress=False)
+    recorded = record_rollouts(Noise, lambda seen: expert.policy.act(seen)[0], 3, env_kwargs=world, max_pathlength=7)
+    save_rollouts(tmp_path / "demos.npz", recorded)
+    settings.update(inputs="state_action_next", gradient_penalty_weight=0, value_function="LinearVF")
+    model = OptionGAN(Noise, load_expert_rollouts(tmp_path / "demos.npz"), **settings)
+    model.learn(1, progress=False).save(tmp_path)
+    assert expert.history[0]["KLDifference"] > 0 < model.history[0]["KLDifference"]
+    assert model.history[0]["EpisodeAveLength"] == model.evaluate(1)["mean_length"] == 7
+    env = Noise(**world)
+    assert env.action_space.contains(load_policy(tmp_path).act(env.reset()[0])[0])
+
+
+def test_an_environment_without_a_time_limit_gets_one_of_1000_steps():
+    assert small_trpo(Noise).evaluate(1)["mean_length"] == 1000
+    assert EnvSource("CartPole-v1").spaces.max_pathlength == 500
+
+
+def test_an_unsupported_space_is_refused():
+    env = Noise()
+    env.observation_space = spaces.Text(5)
+    with pytest.raises(UsageError, match="Text is not supported"):
+        TRPO(env)
+
+
+def test_an_instance_runs_inline_with_the_users_changes_and_stays_open():
+    env = Point()
+    env.limit, env.close = 5, None
+    with TRPO(env, value_function=LinearVF(), timesteps_per_batch=13, eval_every=1) as algo:
+        algo.step()
+        _, paths = algo.step()
+    assert (algo.samplers.n_envs, algo.samplers.workers, algo.history[1]["EpisodeAveLength"]) == (1, 0, 5)
+    assert paths[0]["timesteps"][0] == 0, "evaluation took over the episode, so a new one must start"
+    with pytest.raises(UsageError, match="runs inline as the only one"):
+        TRPO(env, workers=1)
+
+
+@pytest.mark.parametrize("as_factory", [True, False])
+def test_a_vector_environment_is_refused_with_advice(as_factory):
+    def make():
+        return gymnasium.vector.SyncVectorEnv([Point, Point])
+
+    with pytest.raises(UsageError, match=r"vector environment.*n_envs"):
+        TRPO(make if as_factory else make())
+
+
+def test_the_real_gym_package_works_in_workers_whichever_api_it_has():
+    gym = pytest.importorskip("gym")
+    from gym.envs.classic_control import CartPoleEnv
+
+    def make():
+        return gym.wrappers.TimeLimit(CartPoleEnv(), 15)
+
+    runs = []
+    for workers in (0, 1):
+        with TRPO(make, value_function=LinearVF(), **{**SMALL, "workers": workers, "timesteps_per_batch": 600}) as algo:
+            runs.append(algo.step()[1])
+    np.testing.assert_array_equal(runs[0][-1]["observations"], runs[1][-1]["observations"])
+    assert algo.spaces.max_pathlength == 15
+    assert {(path["terminated"], path["truncated"]) for path in runs[0]} >= {(True, False), (False, True)}
+    for path in runs[0]:
+        assert path["terminated"] == (abs(path["next_observations"][-1][2]) > np.radians(12))
+
+
+def test_the_older_api_is_seeded_by_env_seed_and_marks_time_limits_in_info():
+    gym = pytest.importorskip("gym")
+
+    class Old(gym.Env):
+        observation_space = gym.spaces.Tuple([gym.spaces.Discrete(9), gym.spaces.Dict(a=gym.spaces.Discrete(2))])
+        action_space = gym.spaces.Discrete(2)
+
+        def seed(self, seed=None):
+            self.start = seed
+
+        def reset(self):
+            return self.start, {"a": 1}
+
+        def step(self, action):
+            return self.reset(), 1, True, {"TimeLimit.truncated": True} if action else {}
+
+    env = EnvSource(Old).make()
+    assert env.reset(7) == (7, {"a": 1})
+    assert (env.step(0)[2:], env.step(1)[2:]) == ((True, False), (False, True))
+
+
+SCRIPT = """
+import {package} as package
+import numpy as np
+from irl_lib.envs.source import EnvSource
+from irl_lib.policies import CategoricalMLPPolicy
+from irl_lib.samplers.pool import SamplerPool
+
+class Mine(package.Env):
+    observation_space, action_space = package.spaces.Discrete(2), package.spaces.Discrete(2)
+    def __init__(self, pay=1):
+        self.pay = pay
+    def reset(self, seed=None, options=None):
+        return (0, {{}}) if new_api else 0
+    def step(self, action):
+        return (1, self.pay, False, False, {{}}) if new_api else (1, self.pay, False, {{}})
+
+new_api = package.__name__ == "gymnasium" or package.__version__ >= "0.26"
+package.envs.register("ByClass-v0", entry_point=Mine, max_episode_steps=3)
+package.envs.register("ByName-v0", entry_point="__main__:Mine", max_episode_steps=3)
+print("script ran")
+unchecked = dict(disable_env_checker=True) if new_api else dict()
+for env in ("ByClass-v0", "ByName-v0", lambda pay: package.make("ByName-v0", pay=pay, **unchecked)):
+    source, policy = EnvSource(env, dict(pay=2)), CategoricalMLPPolicy()
+    policy.setup(source.spaces, np.random.default_rng(0))
+    pool = SamplerPool(source, 1, 1, 0, print)
+    pool.submit(policy, 5, False)
+    print([path["rewards"].tolist() for path in pool.collect()])
+"""
+
+
+@pytest.mark.parametrize("package", ["gymnasium", "gym"])
+def test_an_id_registered_only_in_an_unguarded_script_reaches_the_workers(package, tmp_path):
+    pytest.importorskip(package)
+    output = run_script(SCRIPT.format(package=package), tmp_path).stdout
+    assert output == "script ran\n" + "[[2.0, 2.0, 2.0], [2.0, 2.0]]\n" * 3
+
+
+def test_a_missing_extra_is_named(tmp_path):
+    (tmp_path / "hide.py").write_text("import sys; sys.modules['mujoco'] = None")
+    result = python("-m", "irl_lib", "train", "Hopper-v4", "--import", "hide", cwd=tmp_path)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+    assert "'mujoco' extra" in result.stderr
+
+
+def test_mujocos_warnings_go_to_the_log_and_not_to_the_terminal_or_a_stray_file(tmp_path):
+    pytest.importorskip("mujoco")
+    source = """
+        import gymnasium, numpy as np
+        from irl_lib.algos import TRPO
+
+        class Unstable(gymnasium.Wrapper):
+            def step(self, action):
+                self.unwrapped.data.qvel[0] = np.nan
+                return self.env.step(action)
+
+        for env in ("HalfCheetah-v5", lambda: Unstable(gymnasium.make("HalfCheetah-v5"))):
+            algo = TRPO(env, n_envs=1, workers=1)
+            algo.samplers.submit(algo.policy, 2, False)
+            algo.samplers.collect()
+            print("unstable" in "".join(algo.logger.messages))
+    """
+    result = run_script(source, tmp_path)
+    assert (result.stdout, result.stderr) == ("False\nTrue\n", "")
+    assert [file.name for file in tmp_path.iterdir()] == ["script.py"]

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from irl_lib.nn import RunningMeanStd, init_mlp, logit_bernoulli_entropy, mlp, normc_initializer
+from irl_lib.nn.graph import GraphFunction
+from irl_lib.nn.ops import ACTIVATIONS, NUMPY, TensorFlowOps
+from tests.toys import run_script
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(5, 3)).astype(np.float32)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_network_gives_the_same_on_numpy_and_tensorflow(activation):
+    params = init_mlp(np.random.default_rng(0), "net", [3, 4, 4, 2])
+    graph = GraphFunction(lambda params, batch: mlp(TensorFlowOps(), params, "net", batch["x"], activation))
+    np.testing.assert_allclose(graph(params, {"x": X}), mlp(NUMPY, params, "net", X, activation), atol=1e-5)
+
+
+def test_batches_of_any_length_share_one_graph():
+    builds = []
+    graph = GraphFunction(lambda params, batch: builds.append(1) or batch["x"] * params["k"])
+    for rows in (5, 2, 3):
+        np.testing.assert_allclose(graph({"k": 2.0}, {"x": X[:rows]}), 2 * X[:rows])
+    assert len(builds) == 1
+
+
+def test_normc_columns_have_the_given_norm():
+    np.testing.assert_allclose(np.linalg.norm(normc_initializer(0.01)(RNG, (7, 3)), axis=0), 0.01)
+
+
+def test_xavier_kernels_fill_glorots_range():
+    kernel = init_mlp(RNG, "net", [40, 60], "xavier")["net/out/kernel"]
+    assert 0.98 < abs(kernel).max() / np.sqrt(6 / 100) <= 1
+
+
+def test_the_entropy_of_a_logit_is_that_of_its_coin():
+    logits = np.array([-200.0, -3, 0, 0.5, 200])
+    expected = stats.bernoulli(1 / (1 + np.exp(-logits))).entropy()
+    np.testing.assert_allclose(logit_bernoulli_entropy(NUMPY, logits), expected, atol=1e-12)
+
+
+def test_running_statistics_equal_those_of_all_rows_and_clip_at_five():
+    rows, running = RNG.normal(1000, [1, 0.01], size=(100, 2)), RunningMeanStd(2)
+    for part in np.split(rows, [1, 1, 30]):
+        running.update(part)
+    np.testing.assert_allclose([running.mean, running.std], [rows.mean(0), rows.std(0)], rtol=1e-6)
+    np.testing.assert_array_equal(running(np.array([[2000.0, 0]])), [[5, -5]])
+
+
+def test_tensorflow_starts_quietly_and_stays_as_a_users_own_code_expects(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
+    source = """
+        import os
+        from irl_lib.algos import TRPO
+        with TRPO("CartPole-v1", timesteps_per_batch=64, workers=0) as model:
+            model.step()
+        print("trained", file=__import__("sys").stderr)
+        import tensorflow as tf
+        assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1"
+        assert not tf.compat.v1.get_default_graph().get_operations()
+        assert tf.executing_eagerly() == (tf.__version__[0] == "2")
+        assert tf.keras.layers.Dense(3).units == 3
+    """
+    assert run_script(source, tmp_path).stderr.startswith("trained")

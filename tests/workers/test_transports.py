@@ -1,0 +1,160 @@
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from irl_lib import UsageError, WorkerError
+from irl_lib.workers.channel import Channel
+from irl_lib.workers.tasks import Task, Worker
+from irl_lib.workers.transports import InlineTransport, ProcessTransport
+from tests.toys import python, run_script
+
+
+class Doer(Worker):
+    def __init__(self, name=0):
+        self.name = name
+
+    def on_do(self, action):
+        return action(self.name)
+
+
+def do(action):
+    return Task("do", {"action": action})
+
+
+def gone_within(seconds, pids):
+    def alive(pid):
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + seconds
+    while any(map(alive, pids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not any(map(alive, pids))
+
+
+@pytest.fixture
+def pair():
+    transport = ProcessTransport([Doer(0), Doer(1)], "Sampler")
+    transport.call(do(str))
+    yield transport
+    transport.close()
+    assert gone_within(0, transport.pids)
+
+
+def test_results_come_in_worker_order_whoever_is_first(pair):
+    assert pair.call(do(lambda name: time.sleep(0.2 * (1 - name)) or name)) == [0, 1]
+
+
+def test_an_exception_reaches_the_caller_with_its_traceback_even_from_an_uncollected_task(pair):
+    def divide_by_name(name):
+        return 1 / name
+
+    pair.submit(do(divide_by_name))
+    with pytest.raises(WorkerError, match=r"(?s)Sampler 0 failed.*in divide_by_name.*ZeroDivisionError"):
+        pair.call(do(str))
+    assert pair.call(do(str)) == ["0", "1"]
+
+
+def test_an_unknown_code_is_an_error(pair):
+    with pytest.raises(WorkerError, match="does not know the task code 'dance'"):
+        pair.call(Task("dance"))
+    with pytest.raises(ValueError, match="does not know the task code 'dance'"):
+        InlineTransport([Doer()]).call(Task("dance"))
+
+
+def test_a_killed_worker_is_reported_while_another_is_still_busy(pair):
+    pair.submit(do(lambda _: time.sleep(60)))
+    os.kill(pair.pids[1], signal.SIGKILL)
+    start = time.monotonic()
+    with pytest.raises(WorkerError, match=r"Sampler 1 .* killed by SIGKILL"):
+        pair.collect()
+    assert time.monotonic() - start < 5
+
+
+def test_a_worker_that_dies_in_mid_send_is_reported(pair):
+    def send_half_and_die(_):
+        (channel,) = [item for item in gc.get_objects() if type(item) is Channel]
+        os.write(channel._connection.fileno(), (1000).to_bytes(4, "big") + b"half")
+        os._exit(3)
+
+    start = time.monotonic()
+    with pytest.raises(WorkerError, match="exited with status 3"):
+        pair.call(do(send_half_and_die))
+    assert time.monotonic() - start < 5
+
+
+def test_after_an_interrupt_the_unread_reply_does_not_answer_the_next_task(pair):
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        pair.call(do(lambda _: time.sleep(1) or "stale"))
+    assert pair.call(do(lambda _: "fresh")) == ["fresh", "fresh"]
+
+
+def test_a_worker_gets_one_blas_thread_unless_the_user_chose(pair, monkeypatch):
+    if not any(name.endswith("_THREADS") for name in os.environ):
+        assert pair.call(do(lambda _: os.environ["OPENBLAS_NUM_THREADS"])) == ["1", "1"]
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    chosen = ProcessTransport([Doer()], "Sampler")
+    assert chosen.call(do(lambda _: os.environ["OMP_NUM_THREADS"])) == ["3"]
+    pids = chosen.pids
+    del chosen
+    assert gone_within(0, pids)
+
+
+def test_what_cannot_be_sent_gets_advice():
+    with pytest.raises(UsageError, match="workers=0"):
+        ProcessTransport([Doer(threading.Lock())], "Sampler")
+
+
+RUN = """
+import sys, time
+from irl_lib.algos import TRPO
+from irl_lib.policies import LinearVF
+
+def callback(row):
+    print("running", flush=True)
+    {action}
+
+TRPO("CartPole-v1", value_function=LinearVF(), n_envs=2, workers=2, timesteps_per_batch=400).learn(10**9, callback)
+"""
+
+
+@pytest.mark.parametrize("ending", ["normal", "error", "ctrl-c", "parent killed"])
+def test_no_process_is_left(ending):
+    action = {"normal": "input(); return False", "error": "input(); 1 / 0"}.get(ending, "pass")
+    process = python("-c", RUN.format(action=action), start=True)
+    assert process.stdout.readline() == "running\n"
+    family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+    assert len(family) >= 2
+    if ending == "ctrl-c":
+        os.killpg(process.pid, signal.SIGINT)
+    elif ending == "parent killed":
+        process.kill()
+    _, errors = process.communicate("\n", timeout=60)
+    assert gone_within(5, family)
+    assert errors.count("Traceback") == (ending in ("error", "ctrl-c"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_model_runs_inline_in_a_worker_of_a_multiprocessing_pool(tmp_path):
+    source = """
+        import multiprocessing
+        from irl_lib.algos import TRPO
+        from irl_lib.policies import LinearVF
+
+        def train(seed):
+            settings = dict(workers=2, learner_process=True, timesteps_per_batch=64)
+            return TRPO("CartPole-v1", value_function=LinearVF(), **settings).step()[0]
+
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.map(train, [0]))
+    """
+    assert run_script(source, tmp_path).stdout == "[1]\n"
