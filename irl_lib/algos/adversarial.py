@@ -143,7 +143,7 @@ class AdversarialTrainer(Model):
             for share in [*(0.5**tries for tries in range(_GATE_BACKTRACKS)), 0.0]:
                 policy.gate = gate = target if share == 1 else current.towards(target, share)
                 kl = policy.distribution.kl(NUMPY, old, policy.dist_info(rows)).mean()
-                if self.max_gate_kl is None or kl <= self.max_gate_kl:
+                if self.max_gate_kl is None or kl <= self.max_gate_kl * self.algo.step_scale():
                     break
         finally:
             policy.gate = current

@@ -115,6 +115,10 @@ class OnPolicyAlgorithm(Model):
         """Update the policy and the value function. Returns the values to log."""
         raise NotImplementedError
 
+    def step_scale(self) -> float:
+        """How far the policy may move at this point of the run, as a share of the most. It also limits a new gate."""
+        return 1.0
+
     def put_off(self, work: Callable[[], None]) -> None:
         """Run work that leaves the policy alone. Within `step`, it waits until the next batch is under way."""
         if self.later is None:
@@ -164,12 +168,13 @@ class OnPolicyAlgorithm(Model):
         if not np.isfinite(concatenate(paths, "rewards")).all():
             raise UsageError(f"A reward in iteration {self.iteration + 1} is NaN or infinite.")
         start, end = self._budget or (self.total_timesteps, np.inf)
+        self.progress = (self.total_timesteps - start) / (end - start)
         hidden = ("true_rewards", *_LEARNER_FIELDS)
         result = self._ask_learner(
             LearnerTask.LEARN_PATHS,
             paths=[{name: value for name, value in path.items() if name not in hidden} for path in paths],
             train_steps=train_steps,
-            progress=(self.total_timesteps - start) / (end - start),
+            progress=self.progress,
         )
         self._before_new_gate = None
         for path, fields in zip(paths, result.path_fields):

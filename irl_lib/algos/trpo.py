@@ -86,7 +86,7 @@ class TRPO(OnPolicyAlgorithm):
     def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
         add_advantages(paths, self.value_function, self.gamma, self.lam)
         self.put_off(functools.partial(self.value_function.fit, paths))
-        batch, params, max_kl = self.make_batch(paths), self.policy.params, self._kl_limit()
+        batch, params, max_kl = self.make_batch(paths), self.policy.params, self.max_kl * self.step_scale()
         old = flatten(params)
         gradient, old_loss, old_stats = self._gradient(params, batch)
         measured = {old.tobytes(): (old_loss, 0.0, old_stats)}
@@ -127,9 +127,9 @@ class TRPO(OnPolicyAlgorithm):
         curvature = 0.5 * direction @ gradient
         return direction * np.sqrt(max_kl / curvature) if curvature > 0 else None
 
-    def _kl_limit(self) -> float:
+    def step_scale(self) -> float:
         left = min((1 - self.progress) / self.kl_decay_share, 1) if self.kl_decay_share else 1
-        return self.max_kl * (1 - (1 - left) * (1 - self.final_kl_scale))
+        return 1 - (1 - left) * (1 - self.final_kl_scale)
 
     def adjust_max_kl(self, max_kl: float) -> None:
         """Change the limit, wherever the learner runs."""

@@ -42,7 +42,6 @@ class MLPDiscriminator(Discriminator):
     """A network whose logit is high on the expert's transitions. docs/algorithms.md gives each term of the loss."""
 
     inputs: str = choice("state_next", "state", "state_action", "state_action_next")
-    next_as_change: bool = flag(False)
     reward: str = choice(*_REWARDS)
     hidden_sizes: tuple[int, ...] = sizes(64, 64)
     activation: str = choice(*ACTIVATIONS)
@@ -150,8 +149,7 @@ class MLPDiscriminator(Discriminator):
             space = self.spaces.action
             parts.append(space.flatten(space.clip(np.reshape(actions, (len(parts[0]), -1)))))
         if self.needs_next_observations:
-            following = self._states(next_observations)
-            parts.append(following - parts[0] if self.next_as_change else following)
+            parts.append(self._states(next_observations))
         return np.hstack(parts)
 
     def _states(self, observations: Any) -> np.ndarray:

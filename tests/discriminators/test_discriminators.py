@@ -166,8 +166,7 @@ def test_the_inputs_are_what_the_setting_names_with_actions_clipped_or_one_hot()
     row = dict(observations=[[1, 2]], actions=[[-3, 0.5]], next_observations=[[5, 7]])
     expected = {"state": [], "state_next": [5, 7], "state_action": [-1, 0.5], "state_action_next": [-1, 0.5, 5, 7]}
     for inputs, rest in expected.items():
-        assert single(inputs=inputs, next_as_change=False).features(**row).tolist() == [[1, 2, *rest]]
-    assert single(inputs="state_next", next_as_change=True).features(**row).tolist() == [[1, 2, 4, 5]]
+        assert single(inputs=inputs).features(**row).tolist() == [[1, 2, *rest]]
     discrete = sized(MLPDiscriminator(inputs="state_action"), POINT._replace(action=Space.of(spaces.Discrete(3))))
     assert discrete.features([1, 2], 2).tolist() == [[1, 2, 0, 0, 1]]
     with pytest.raises(UsageError, match="pass actions too"):
