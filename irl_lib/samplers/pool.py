@@ -16,7 +16,7 @@ from irl_lib.samplers.sampler import Sampler
 from irl_lib.workers.tasks import SamplingTask
 from irl_lib.workers.transports import InlineTransport, ProcessTransport, Transport, can_start_processes, usable_cores
 
-DEFAULT_ENVS = 32
+DEFAULT_ENVS = 20
 
 
 class SamplerPool:
@@ -93,7 +93,7 @@ class SamplerPool:
         self._starts += 1
         shares = np.array_split(np.arange(self.n_envs), self.workers or 1)
         samplers = [
-            Sampler(self.source, copy.deepcopy(policy), share.tolist(), (self._seed, self._starts)) for share in shares
+            Sampler(self.source, copy.deepcopy(policy), share.tolist(), self.n_envs, (self._seed, self._starts)) for share in shares
         ]
         return ProcessTransport(samplers, "Sampler") if self.workers else InlineTransport(samplers)
 

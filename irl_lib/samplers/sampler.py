@@ -15,12 +15,17 @@ from irl_lib.workers.tasks import SamplingResult, Worker
 
 
 class Sampler(Worker):
-    """Owns the environments numbered `agent_ids`. Each has its own random stream, whichever sampler it is in."""
+    """Owns the environments numbered `agent_ids`, of `n_envs`. Each has its own random stream, wherever it runs.
 
-    def __init__(self, source: EnvSource, policy: Policy, agent_ids: Sequence[int], seed: Sequence[int]) -> None:
+    The first episodes are cut at evenly spread lengths. Otherwise episodes of equal length would run in step,
+    and each batch would show the learner and the discriminator just one phase of them.
+    """
+
+    def __init__(self, source: EnvSource, policy: Policy, agent_ids: Sequence[int], n_envs: int, seed: Sequence[int]) -> None:
         self._source = source
         self._policy = policy
         self._agent_ids = agent_ids
+        self._n_envs = n_envs
         self._rngs = [np.random.default_rng([*seed, agent_id]) for agent_id in agent_ids]
         self._envs: list[Env] = []
         self._observations: np.ndarray | None = None
@@ -53,6 +58,8 @@ class Sampler(Worker):
         # If this batch is interrupted, the next one starts new episodes.
         observations, self._observations = self._observations, None
         if observations is None:
+            limit = self._source.spaces.max_pathlength
+            self._first_cuts = [limit * agent_id // self._n_envs for agent_id in self._agent_ids]
             first = [env.reset(int(rng.integers(2**31))) for env, rng in zip(self._envs, self._rngs)]
             observations = np.array([self._source.spaces.observation.flatten_one(value) for value in first])
         paths, self._observations = self._roll_out(observations, steps, whole_episodes)
@@ -79,11 +86,12 @@ class Sampler(Worker):
                 observation, reward, terminated, truncated = env.step(clipped[index])
                 rewards[index].append(reward)
                 observations[index] = row = flatten(observation)
-                ended = terminated or truncated
+                ended = terminated or truncated or (env.timestep == self._first_cuts[index] and not whole_episodes)
                 enough = t >= steps and (ended or not whole_episodes)
                 if ended or enough:
                     ends[index].append((t, env.timestep, row, terminated, truncated))
                 if ended:
+                    self._first_cuts[index] = 0
                     observations[index] = flatten(env.reset())
                 if enough:
                     del running[index]

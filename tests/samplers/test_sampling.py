@@ -18,7 +18,7 @@ from tests.toys import Point, scramble, sized
 
 
 def sampler(env=Point, **env_kwargs):
-    return Sampler(EnvSource(env, env_kwargs), sized(GatedGaussianMLPPolicy(init_std=1)), [0, 1], [0])
+    return Sampler(EnvSource(env, env_kwargs), sized(GatedGaussianMLPPolicy(init_std=1)), [0, 1], 2, [0])
 
 
 def collect(steps, **more):
@@ -40,6 +40,14 @@ def test_a_batch_cuts_episodes_and_the_next_goes_on_with_them():
         np.testing.assert_allclose(path["rewards"], -(moved**2).sum(1), atol=1e-5)
         assert set(path["info"]) == {"action_dist_mu", "action_dist_logstd", "gate_dist"}
     assert abs(concatenate(first, "actions")).max() > 1
+
+
+def test_first_episodes_are_staggered_and_their_stumps_are_not_reported():
+    worker = Sampler(EnvSource(Point, max_pathlength=20), sized(GatedGaussianMLPPolicy()), [0, 1, 3], 4, [0])
+    paths = worker(collect(40)).paths
+    assert [len(path["rewards"]) for path in paths] == [20, 20, 5, 20, 15, 15, 20, 5]
+    row = EpisodeTracker().update(paths)
+    assert (row["Episodes"], row["EpisodeMinLength"]) == (4, 20)
 
 
 def test_whole_episodes_are_never_cut_and_only_a_real_end_is_terminal():
