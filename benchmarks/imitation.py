@@ -38,7 +38,13 @@ def run(env: str, method: str, seed: int) -> dict[str, Any]:
     # Sampling inline and running one seed per core is the quickest way through a table.
     with model_class(env, load_expert_rollouts(DEMOS / task.demos), seed=seed, workers=0, **settings) as model:
         model.learn(task.steps, progress=False)
-        result = {"env": env, "method": method, "seed": seed, "steps": task.steps, "expert": round(model.expert_return, 1)}
+        result = {
+            "env": env,
+            "method": method,
+            "seed": seed,
+            "steps": task.steps,
+            "expert": round(model.expert_return, 1),
+        }
         result["return"] = round(model.evaluate(task.episodes)["mean_return"], 1)
     if method == "optiongan":
         for name, column in (("first_weight", "MeanGateDist_0"), ("top_weight", "TopGateWeight")):
@@ -47,13 +53,17 @@ def run(env: str, method: str, seed: int) -> dict[str, Any]:
 
 
 def print_table(results: list[dict[str, Any]]) -> None:
-    print("| Environment | Steps | Expert | Target | Method | Return by seed, from 0 | At target |\n" + "|---" * 7 + "|")
+    print(
+        "| Environment | Steps | Expert | Target | Method | Return by seed, from 0 | At target |\n" + "|---" * 7 + "|"
+    )
     for (env, task), method in itertools.product(TASKS.items(), METHODS):
         rows = sorted((r for r in results if (r["env"], r["method"]) == (env, method)), key=lambda r: r["seed"])
         if rows:
             returns = ", ".join(f"{row['return']:.0f}" for row in rows)
             passed = f"{sum(row['return'] >= task.target for row in rows)} of {len(rows)}"
-            print(f"| {env} | {task.steps:,} | {rows[0]['expert']:.0f} | {task.target} | {method} | {returns} | {passed} |")
+            print(
+                f"| {env} | {task.steps:,} | {rows[0]['expert']:.0f} | {task.target} | {method} | {returns} | {passed} |"
+            )
 
 
 def main() -> None:

@@ -114,8 +114,13 @@ def memory(args: argparse.Namespace) -> None:
     with OptionGAN(ENV, load_expert_rollouts(DEMOS / TASK.demos)) as model:
         for steps in (args.steps, 9 * args.steps):
             model.learn(steps)
-            learner, *samplers = (psutil.Process(pid).memory_info().rss for pid in [None, *model.algo.samplers.transport.pids])
-            result[model.algo.total_timesteps] = {"learner_mb": round(learner / 1e6), "sampler_mb": round(max(samplers) / 1e6)}
+            learner, *samplers = (
+                psutil.Process(pid).memory_info().rss for pid in [None, *model.algo.samplers.transport.pids]
+            )
+            result[model.algo.total_timesteps] = {
+                "learner_mb": round(learner / 1e6),
+                "sampler_mb": round(max(samplers) / 1e6),
+            }
     add_result(RESULTS / "memory.jsonl", result)
 
 

@@ -1,4 +1,4 @@
-"""TRPO with an entropy bonus: a subclass adds a setting and a term of the loss.
+"""TRPO that prefers small actions: a subclass adds a setting and a term of the loss.
 
 Usage: python custom_algorithm.py [STEPS]
 """
@@ -6,17 +6,19 @@ Usage: python custom_algorithm.py [STEPS]
 import sys
 
 from irl_lib.algos import TRPO
+from irl_lib.nn import TensorFlowOps
 
 
-class ExploringTRPO(TRPO):
-    entcoeff: float = 0.01
+class GentleTRPO(TRPO):
+    effort_weight: float = 0.001
 
     def loss(self, params, batch):
+        ops = TensorFlowOps()
         loss, stats = super().loss(params, batch)
-        bonus = self.entcoeff * stats["Entropy"]
-        return loss - bonus, {**stats, "EntropyBonus": bonus}
+        effort = ops.mean(self.policy.forward(ops, params, batch)["action_dist_mu"] ** 2)
+        return loss + self.effort_weight * effort, {**stats, "Effort": effort}
 
 
-with ExploringTRPO("CartPole-v1", entcoeff=0.02) as model:
-    model.learn(int(sys.argv[1]) if len(sys.argv) > 1 else 60_000)
-    print(model.evaluate(), "with a bonus of", model.history[-1]["EntropyBonus"])
+with GentleTRPO("Pendulum-v1", effort_weight=0.002) as model:
+    model.learn(int(sys.argv[1]) if len(sys.argv) > 1 else 300_000)
+    print(model.evaluate(), "with an effort of", model.history[-1]["Effort"])

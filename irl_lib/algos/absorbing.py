@@ -11,6 +11,11 @@ from irl_lib.discriminators.base import Discriminator, transition_rows
 from irl_lib.samplers.paths import Path
 
 _DECAY = 0.5
+_LEAST_SHARE = 0.0025
+
+
+def _logit(share: float) -> float:
+    return math.log(share / (1 - share))
 
 
 def early_ends(lengths: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, horizon: int) -> np.ndarray:
@@ -28,7 +33,7 @@ class AbsorbingStates:
     """Treats an episode that ends early as staying in an absorbing state until the time limit.
 
     A positive reward pays for staying alive. Where the expert finishes early, this pays for finishing as it does.
-    The best logit for "is absorbed" needs no network: it is the log ratio of the two sides' shares of time there.
+    The best logit for "is absorbed" needs no network: it follows from the two sides' shares of time there.
     """
 
     def __init__(self, demos: Transitions, horizon: int) -> None:
@@ -60,7 +65,7 @@ class AbsorbingStates:
         self._learner_share = _DECAY * previous + (1 - _DECAY) * share
         if not ended:
             return {"AbsorbingReward": None}
-        log_odds = math.log(self.expert_share / max(self._learner_share, 1 / self._horizon))
+        log_odds = _logit(self.expert_share) - _logit(max(self._learner_share, _LEAST_SHARE))
         last = [{name: path[name][-1:] for name in ("observations", "actions", "next_observations")} for path in ended]
         rewards = discriminator.absorbing_reward(log_odds, **transition_rows(last, discriminator))
         # Time limits are bootstrapped, so staying alive is worth an endless sum, and so is being absorbed.

@@ -13,6 +13,7 @@ _PAPER = {
     "algo.lam": 0.97,
     "algo.max_kl": 0.01,
     "algo.kl_decay_share": 0.0,
+    "algo.entcoeff": 0.0,
     "algo.cg_damping": 0.1,
     "algo.cg_iters": 50,
     "algo.fisher_stride": 1,

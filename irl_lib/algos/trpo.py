@@ -13,21 +13,24 @@ from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
 from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten, with_prefix
 from irl_lib.optim.trust_region import conjugate_gradient, linesearch, linesearch2
 from irl_lib.samplers.paths import Path, add_advantages, concatenate
-from irl_lib.settings import choice, count, number, positive
+from irl_lib.settings import choice, count, number, optional, positive
 from irl_lib.workers.tasks import LearnerTask
 
 _LEAST_FISHER_ROWS = 250
+_DISCRETE_ENTCOEFF = 0.02
 
 
 class TRPO(OnPolicyAlgorithm):
     """Steps along the natural gradient of `loss`, as far as a mean KL of `max_kl` allows.
 
     Over the last `kl_decay_share` of a `learn` call, the limit falls linearly to `final_kl_scale`·`max_kl`.
+    `entcoeff=None` gives only discrete actions an entropy bonus: they stop exploring long before Gaussian ones do.
     """
 
     max_kl: float = positive(0.02)
     kl_decay_share: float = number(0.3, 0, 1)
     final_kl_scale: float = number(0.05, 0, 1)
+    entcoeff: float | None = optional(number(None))
     cg_damping: float = number(0.1)
     cg_iters: int = count(10)
     fisher_stride: int = count(8)
@@ -58,12 +61,15 @@ class TRPO(OnPolicyAlgorithm):
         }
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
-        """−mean(ratio·advantage), and the values to log, as tensors."""
+        """−mean(ratio·advantage) − `entcoeff`·entropy, and the values to log, as tensors."""
         ops, distribution = TensorFlowOps(), self.policy.distribution
         dist = self.policy.forward(ops, params, batch)
         ratio = ops.exp(distribution.log_prob(ops, dist, batch["actions"]) - batch["sampled_log_prob"])
         surrogate = -ops.mean(ratio * batch["advantage"])
-        return surrogate, {"SurrogateLoss": surrogate, "Entropy": ops.mean(distribution.entropy(ops, dist))}
+        entropy = ops.mean(distribution.entropy(ops, dist))
+        entcoeff = _DISCRETE_ENTCOEFF * (self.spaces.action.kind != "Box") if self.entcoeff is None else self.entcoeff
+        loss = surrogate - entcoeff * entropy if entcoeff else surrogate
+        return loss, {"SurrogateLoss": surrogate, "Entropy": entropy}
 
     def _kl(self, params: Arrays, batch: Arrays) -> Array:
         ops = TensorFlowOps()

@@ -18,6 +18,7 @@ from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
 from irl_lib.settings import choice, count, flag, number, optional, positive, sizes
 
 WGAN_WEIGHT_LIMIT = 0.01
+_FULL_PENALTY_SIZE = 20
 RUNNING_FILTER_CLIP, EXPERT_FILTER_CLIP = 5.0, 10.0
 
 _REWARDS = {
@@ -56,7 +57,7 @@ class MLPDiscriminator(Discriminator):
     clip_weights: bool = flag(False)
     ent_reg_weight: float = number(0.0)
     l2_penalty_weight: float = number(0.0)
-    gradient_penalty_weight: float = number(1.0)
+    gradient_penalty_weight: float | None = optional(number(None))
     gradient_penalty_target: float = number(0.0)
     gradient_penalty_clip: float | None = optional(positive(None))
     compile: bool = flag(True)
@@ -69,6 +70,13 @@ class MLPDiscriminator(Discriminator):
     @property
     def needs_next_observations(self) -> bool:
         return "next" in self.inputs
+
+    @property
+    def _penalty_weight(self) -> float:
+        if self.gradient_penalty_weight is not None:
+            return self.gradient_penalty_weight
+        # In few dimensions the two sides lie close together, and the full penalty would blur them into one.
+        return min(self.input_size / _FULL_PENALTY_SIZE, 1.0) ** 1.5
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         super().setup(spaces, rng)
@@ -101,10 +109,8 @@ class MLPDiscriminator(Discriminator):
             kernels = half_squared_kernels(ops, self._penalized(ops, params))
             stats["L2Loss"] = self.l2_penalty_weight * kernels / _layer_arrays(params)
             loss += stats["L2Loss"]
-        if self.gradient_penalty_weight:
-            stats["GradientPenalty"] = self.gradient_penalty_weight * self._gradient_penalty(
-                ops, params, batch["blends"]
-            )
+        if self._penalty_weight:
+            stats["GradientPenalty"] = self._penalty_weight * self._gradient_penalty(ops, params, batch["blends"])
             loss += stats["GradientPenalty"]
         right = tf.cast(tf.equal(logits > 0, batch["labels"] > 0.5), tf.float32)
         stats["LearnerAccuracy"], stats["ExpertAccuracy"] = side_means(ops, right, batch["labels"])
@@ -189,7 +195,7 @@ class MLPDiscriminator(Discriminator):
         data = self.make_batch(self.filter(features), labels.astype(np.float32))
         rows, learner_rows, expert_rows = self._minibatches(learner, expert)
         indices = dict.fromkeys(data, rows)
-        if self.gradient_penalty_weight:
+        if self._penalty_weight:
             share = self._rng.random((learner_rows.size, 1), np.float32)
             inputs = data["inputs"]
             data["blends"] = share * inputs[expert_rows.ravel()] + (1 - share) * inputs[learner_rows.ravel()]

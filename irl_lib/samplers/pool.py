@@ -93,7 +93,8 @@ class SamplerPool:
         self._starts += 1
         shares = np.array_split(np.arange(self.n_envs), self.workers or 1)
         samplers = [
-            Sampler(self.source, copy.deepcopy(policy), share.tolist(), self.n_envs, (self._seed, self._starts)) for share in shares
+            Sampler(self.source, copy.deepcopy(policy), share.tolist(), self.n_envs, (self._seed, self._starts))
+            for share in shares
         ]
         return ProcessTransport(samplers, "Sampler") if self.workers else InlineTransport(samplers)
 

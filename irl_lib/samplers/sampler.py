@@ -21,7 +21,9 @@ class Sampler(Worker):
     and each batch would show the learner and the discriminator just one phase of them.
     """
 
-    def __init__(self, source: EnvSource, policy: Policy, agent_ids: Sequence[int], n_envs: int, seed: Sequence[int]) -> None:
+    def __init__(
+        self, source: EnvSource, policy: Policy, agent_ids: Sequence[int], n_envs: int, seed: Sequence[int]
+    ) -> None:
         self._source = source
         self._policy = policy
         self._agent_ids = agent_ids

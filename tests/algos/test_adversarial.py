@@ -177,7 +177,7 @@ def test_ending_as_the_expert_does_earns_the_absorbing_states_value(absorbing):
     trainer = AdversarialTrainer(algo, Counter(), experts, absorbing_states=absorbing, normalize_rewards=False)
     _, paths = trainer.step()
     absorbed = sum(20 - len(path["rewards"]) for path in paths if path["terminated"])
-    odds = (1 - len(concatenate(experts, "rewards")) / 100) / (absorbed / (absorbed + 200))
+    odds = (100 / len(concatenate(experts, "rewards")) - 1) / (absorbed / 200)
     assert absorbed
     for path in paths:
         assert path["rewards"][-1] == pytest.approx(2 + absorbing * path["terminated"] * 9 * odds)

@@ -6,6 +6,7 @@ from irl_lib import UsageError, WorkerError
 from irl_lib.algos import TRPO
 from irl_lib.algos.learner import Learner
 from irl_lib.nn import tensorflow
+from irl_lib.nn.graph import GraphFunction
 from irl_lib.policies import GatedGaussianMLPPolicy, GaussianMLPPolicy, MLPValueFunction
 from irl_lib.samplers.paths import concatenate
 from irl_lib.workers import LearnerTask
@@ -64,6 +65,15 @@ def test_a_bad_update_changes_nothing(fault):
     algo.step()
     np.testing.assert_array_equal(algo.get_param_values(), old)
     assert algo.history[0]["KLDifference"] == 0
+
+
+@pytest.mark.parametrize(("env", "given", "used"), [(Point, None, 0), (Point, 0.3, 0.3), ("CartPole-v1", None, 0.02)])
+def test_the_entropy_bonus_is_by_default_for_discrete_actions_only(env, given, used):
+    algo = TRPO(env, entcoeff=given, **SMALL)
+    algo.samplers.submit(algo.policy, 10, False)
+    paths = [{**path, "advantage": path["timesteps"]} for path in algo.samplers.collect()]
+    loss, logged = GraphFunction(algo.loss)(algo.policy.params, algo.make_batch(paths))
+    assert loss == pytest.approx(logged["SurrogateLoss"] - used * logged["Entropy"])
 
 
 def test_the_update_sees_the_filter_and_values_from_before_the_batch():

@@ -94,6 +94,13 @@ def test_the_gradient_penalty_goes_through_the_networks_own_activation(target, c
     assert loss_of(discriminator)[0] == pytest.approx(both_sides(cross_entropy(f(X))) + penalty, rel=1e-4)
 
 
+@pytest.mark.parametrize(("size", "weight"), [(5, 0.125), (30, 1)])
+def test_the_default_gradient_penalty_is_lighter_in_few_dimensions(size, weight):
+    wide = POINT._replace(observation=Space.of(spaces.Box(-1, 1, (size,))))
+    linear = sized(MLPDiscriminator(inputs="state", hidden_sizes=()), wide)  # its kernel has norm 1
+    assert linear.step(np.eye(size)[:2], [0, 1])["GradientPenalty"] == pytest.approx(weight, rel=1e-5)
+
+
 def test_blends_lie_between_filtered_expert_and_learner_rows():
     class Spy(MLPDiscriminator):
         def loss(self, params, batch):
