@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Sequence
 
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.workers.tasks import LearnerResult, Worker
@@ -16,31 +16,21 @@ class Learner(Worker):
 
     def __init__(self, algo: OnPolicyAlgorithm) -> None:
         self._algo = algo
-        self._put_off: list[Callable[[], None]] = []
 
     def _result(self, stats: dict[str, Any] | None = None, path_fields: Sequence[Path] = ()) -> LearnerResult:
         return LearnerResult(self._algo.policy.get_state(), stats or {}, path_fields)
 
-    def on_learn_paths(self, paths: list[Path], train_steps: int = 1, progress: float = 0.0) -> LearnerResult:
+    def on_learn_paths(self, paths: list[Path], train_steps: int = 1, clock: Any = ()) -> LearnerResult:
+        """`clock` holds the training loop's counters, which a learner in a process would not see advance."""
         algo, given = self._algo, [set(path) for path in paths]
-        algo.progress = progress
+        vars(algo).update(clock)
         for _ in range(train_steps):
-            self.on_finish_learning()
-            algo.later = self._put_off
-            try:
-                stats = algo.learn_paths(paths)
-            finally:
-                algo.later = None
+            stats = algo.learn_paths(paths)
         # Only now, so that the update sees the filter that the batch was sampled with.
         if algo.policy.ob_rms:
             algo.policy.ob_rms.update(concatenate(paths, "observations"))
         added = [{name: path[name] for name in path.keys() - names} for path, names in zip(paths, given)]
         return self._result({**(stats or {}), **algo.logger.take_row()}, added)
-
-    def on_finish_learning(self) -> LearnerResult:
-        while self._put_off:
-            self._put_off.pop(0)()
-        return self._result()
 
     def on_get_params(self) -> LearnerResult:
         return self._result()

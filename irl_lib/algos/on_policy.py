@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import copy
 import time
@@ -83,7 +84,6 @@ class OnPolicyAlgorithm(Model):
         self.progress = 0.0
         #: Called with the paths after each update, before the next batch starts.
         self.after_update: Callable[[list[Path]], None] | None = None
-        self.later: list[Callable[[], None]] | None = None
         self.has_default_policy = policy is None
         self.use_policy(policy or default_policy_class(self.spaces, gated=False)())
         self.value_function = value_function or MLPValueFunction()
@@ -119,12 +119,14 @@ class OnPolicyAlgorithm(Model):
         """How far the policy may move at this point of the run, as a share of the most. It also limits a new gate."""
         return 1.0
 
-    def put_off(self, work: Callable[[], None]) -> None:
-        """Run work that leaves the policy alone. Within `step`, it waits until the next batch is under way."""
-        if self.later is None:
-            work()
-        else:
-            self.later.append(work)
+    @contextlib.contextmanager
+    def fitting_values(self, paths: list[Path]) -> Iterator[None]:
+        """Fit the value function on a second thread during a `with` block, while the samplers' cores are idle."""
+        tensorflow()
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            fit = thread.submit(self.value_function.fit, paths)
+            yield
+            fit.result()
 
     def free_graphs(self) -> None:
         """Drop the graphs, which are built again when needed."""
@@ -151,7 +153,6 @@ class OnPolicyAlgorithm(Model):
                 self.after_update(batch)
             if paths is None and self.samplers.workers and self._budget and self.total_timesteps < self._budget[1]:
                 self._submit()
-            self._ask_learner(LearnerTask.FINISH_LEARNING)
             self._log(batch, steps, stats)
         return self.iteration, batch
 
@@ -174,7 +175,7 @@ class OnPolicyAlgorithm(Model):
             LearnerTask.LEARN_PATHS,
             paths=[{name: value for name, value in path.items() if name not in hidden} for path in paths],
             train_steps=train_steps,
-            progress=self.progress,
+            clock={name: getattr(self, name) for name in ("iteration", "total_timesteps", "progress")},
         )
         self._before_new_gate = None
         for path, fields in zip(paths, result.path_fields):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -91,8 +90,12 @@ class TRPO(OnPolicyAlgorithm):
 
     def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
         add_advantages(paths, self.value_function, self.gamma, self.lam)
-        self.put_off(functools.partial(self.value_function.fit, paths))
-        batch, params, max_kl = self.make_batch(paths), self.policy.params, self.max_kl * self.step_scale()
+        batch = self.make_batch(paths)
+        with self.fitting_values(paths):
+            return self._update(batch, self.max_kl * self.step_scale())
+
+    def _update(self, batch: Arrays, max_kl: float) -> dict[str, Any]:
+        params = self.policy.params
         old = flatten(params)
         gradient, old_loss, old_stats = self._gradient(params, batch)
         measured = {old.tobytes(): (old_loss, 0.0, old_stats)}

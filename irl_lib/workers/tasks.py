@@ -26,10 +26,9 @@ class SamplingTask(Task):
 
 
 class LearnerTask(Task):
-    """A task for the learner. `FINISH_LEARNING` runs the work that need not hold up the next batch."""
+    """A task for the learner."""
 
     LEARN_PATHS: ClassVar[str] = "learn_paths"
-    FINISH_LEARNING: ClassVar[str] = "finish_learning"
     GET_PARAMS_CODE: ClassVar[str] = "get_params"
     ADJUST_MAX_KL: ClassVar[str] = "adjust_max_kl"
 
