@@ -26,6 +26,7 @@ lint: install
 
 # Trains the three experts, and records the bundled demonstrations anew.
 experts: install
+	rm -rf runs/experts
 	$(BIN)/irl-lib train CartPole-v1 --steps 100000 --workers 1 --out runs/experts/CartPole-v1
 	$(BIN)/irl-lib train Pendulum-v1 --steps 400000 --workers 1 --out runs/experts/Pendulum-v1
 	$(BIN)/irl-lib train Hopper-v5 --steps 800000 --workers 1 --set gamma=0.995 --out runs/experts/Hopper-v5

@@ -61,9 +61,8 @@ def print_table(results: list[dict[str, Any]]) -> None:
         if rows:
             returns = ", ".join(f"{row['return']:.0f}" for row in rows)
             passed = f"{sum(row['return'] >= task.target for row in rows)} of {len(rows)}"
-            print(
-                f"| {env} | {task.steps:,} | {rows[0]['expert']:.0f} | {task.target} | {method} | {returns} | {passed} |"
-            )
+            cells = [env, f"{task.steps:,}", f"{rows[0]['expert']:.0f}", str(task.target), method, returns, passed]
+            print(f"| {' | '.join(cells)} |")
 
 
 def main() -> None:

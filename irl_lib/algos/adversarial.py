@@ -51,14 +51,14 @@ class AdversarialTrainer(Model):
             need_actions=discriminator.needs_actions,
             need_next=discriminator.needs_next_observations,
         )
-        for warning in demos.warnings:
-            self.logger.log(warning)
-            warnings.warn(warning, stacklevel=2)
         #: The demonstrations' mean return, or None. It is only shown.
         self.expert_return = demos.mean_return
         self._expert = transition_rows([demos._asdict()], discriminator)
         self._absorbing = AbsorbingStates(demos, algo.spaces.max_pathlength)
         self.logger.log(self._absorbing.describe() if self.absorbing_states else "Absorbing states are off.")
+        for warning in demos.warnings + (self._absorbing.doubts if self.absorbing_states else []):
+            self.logger.log(warning)
+            warnings.warn(warning, stacklevel=2)
         self._reward_scale = 0.0
         self._shares_gate = self._connect_gate()
 
@@ -71,13 +71,14 @@ class AdversarialTrainer(Model):
         if not isinstance(algo.policy, GatedMLPPolicy):
             self.logger.log(f"{type(algo.policy).__name__} has no gate, so the options are in the reward only.")
             return False
-        algo.policy.set_external_values(gate)
-        algo.free_graphs()
+        # A gate that the policy has trained under stays, and moves to the new one within the usual limit.
+        if not (algo.policy.gate and algo.policy.gate.fits(gate)):
+            algo.set_external_parameters(gate)
         return True
 
     @property
     def policy(self) -> Policy:
-        """The learned policy, with the gate that it last trained under."""
+        """The learned policy, with the gate that it last trained under. To change it, go through `algo`."""
         return self.algo.trained_policy
 
     def step(self) -> tuple[int, list[Path]]:

@@ -45,7 +45,7 @@ class Assembly:
         self._classes: dict[str, Any] = {"algo": TRPO, "value_function": MLPValueFunction, **(more_parts or {})}
         for part in _FAMILIES:
             if part in settings and (part == "policy" or part in self._classes):
-                self._classes[part] = _class_for(part, settings.pop(part))
+                self._classes[part] = class_for(part, settings.pop(part))
         limit = settings.get("max_pathlength", settings.get("algo.max_pathlength"))
         limit = OnPolicyAlgorithm.declared_settings()["max_pathlength"].check("max_pathlength", limit)
         self._source = EnvSource(env, env_kwargs, limit)
@@ -110,7 +110,8 @@ def _spread(settings: dict[str, Any]) -> dict[str, Any]:
     return spread
 
 
-def _class_for(part: str, value: Any) -> Any:
+def class_for(part: str, value: Any) -> Any:
+    """The class that a setting such as `policy="MyPolicy"` names."""
     family = _FAMILIES[part]
     if isinstance(value, str):
         return ALGOS[value] if part == "algo" and value in ALGOS else family.subclass_named(value)

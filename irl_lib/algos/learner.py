@@ -21,7 +21,7 @@ class Learner(Worker):
         return LearnerResult(self._algo.policy.get_state(), stats or {}, path_fields)
 
     def on_learn_paths(self, paths: list[Path], train_steps: int = 1, clock: Any = ()) -> LearnerResult:
-        """`clock` holds the training loop's counters, which a learner in a process would not see advance."""
+        """`clock` holds the loop's counters and settings, which a learner in a process would not see change."""
         algo, given = self._algo, [set(path) for path in paths]
         vars(algo).update(clock)
         for _ in range(train_steps):
@@ -44,7 +44,10 @@ class Learner(Worker):
         return self._result()
 
     def on_set_external_policy_values(self, values: Any) -> LearnerResult:
+        had_own_gate = getattr(self._algo.policy, "gate", None) is None
         self._algo.policy.set_external_values(values)
+        if had_own_gate:
+            self._algo.free_graphs()
         return self._result()
 
     def on_rebuild_net(self, extra_options: int, stop_old_option_gradients: bool = False) -> LearnerResult:

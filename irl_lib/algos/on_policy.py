@@ -35,6 +35,7 @@ from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingTask
 from irl_lib.workers.threads import one_blas_thread
 from irl_lib.workers.transports import InlineTransport, ProcessTransport, Transport, can_start_processes
 
+_WHOLE_EPISODE_ENVS = 5
 _LEARNER_FIELDS = ("baseline", "advantage", "returns", "lambda_returns")
 
 
@@ -76,7 +77,11 @@ class OnPolicyAlgorithm(Model):
         source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, self.max_pathlength)
         self.spaces = source.spaces
         self.logger = Logger()
-        self.samplers = SamplerPool(source, self.n_envs, self.workers, self.seed, self.logger.log)
+        # Each environment finishes its episode, so many of them would overshoot the batch by far.
+        few = _WHOLE_EPISODE_ENVS if self.whole_episodes and not source.is_instance else None
+        self.samplers = SamplerPool(
+            source, self.n_envs or (few and max(few, self.workers or 0)), self.workers, self.seed, self.logger.log
+        )
         self.rng = np.random.default_rng([self.seed, 0, 0, 1])
         self.iteration = 0
         self.total_timesteps = 0
@@ -89,6 +94,7 @@ class OnPolicyAlgorithm(Model):
         self.value_function = value_function or MLPValueFunction()
         self.value_function.setup(self.spaces, np.random.default_rng([self.seed, 0, 0, 2]))
         self._learner: Transport | None = None
+        self._sent_settings: dict[str, Any] = {}
         self._episodes = EpisodeTracker()
         self._budget: tuple[int, int] | None = None
         self._started: float | None = None
@@ -170,12 +176,14 @@ class OnPolicyAlgorithm(Model):
             raise UsageError(f"A reward in iteration {self.iteration + 1} is NaN or infinite.")
         start, end = self._budget or (self.total_timesteps, np.inf)
         self.progress = (self.total_timesteps - start) / (end - start)
+        sent, self._sent_settings = self._sent_settings, self.get_settings()
+        changed = [name for name, value in self._sent_settings.items() if value is not sent.get(name)]
         hidden = ("true_rewards", *_LEARNER_FIELDS)
         result = self._ask_learner(
             LearnerTask.LEARN_PATHS,
             paths=[{name: value for name, value in path.items() if name not in hidden} for path in paths],
             train_steps=train_steps,
-            clock={name: getattr(self, name) for name in ("iteration", "total_timesteps", "progress")},
+            clock={name: getattr(self, name) for name in ("iteration", "total_timesteps", "progress", *changed)},
         )
         self._before_new_gate = None
         for path, fields in zip(paths, result.path_fields):
@@ -196,16 +204,21 @@ class OnPolicyAlgorithm(Model):
         self.logger.dump_tabular()
 
     def _ask_learner(self, code: str, **extra_params: Any) -> LearnerResult:
-        if self._learner is None:
-            apart = self.learner_process and can_start_processes()
-            self._learner = ProcessTransport([Learner(self)], "Learner") if apart else InlineTransport([Learner(self)])
-        inline = isinstance(self._learner, InlineTransport)
-        if not inline:
+        task = LearnerTask(code, extra_params)
+        # Before the first update there is no need to start a process, which would miss later changes to this object.
+        apart = self.learner_process and can_start_processes() and (self._learner or code == LearnerTask.LEARN_PATHS)
+        if not apart:
+            return InlineTransport([Learner(self)]).call(task)[0]
+        self._learner = learner = self._learner or ProcessTransport([Learner(self)], "Learner")
+        try:
             # Whatever was done to the policy here counts there too, as it does inline.
-            self._learner.submit(LearnerTask(LearnerTask.PUT_PARAMS_CODE, {"weights": self.policy.get_state()}))
-        (result,) = self._learner.call(LearnerTask(code, extra_params))
-        if not inline:
-            self.policy.set_state(result.policy)
+            learner.submit(LearnerTask(LearnerTask.PUT_PARAMS_CODE, {"weights": self.policy.get_state()}))
+            (result,) = learner.call(task)
+        except Exception:
+            self._learner = None
+            learner.close()
+            raise
+        self.policy.set_state(result.policy)
         return result
 
     def __getstate__(self) -> dict[str, Any]:
@@ -273,6 +286,7 @@ class OnPolicyAlgorithm(Model):
         learner, self._learner = self._learner, None
         with contextlib.ExitStack() as stack:
             stack.callback(self.logger.close)
+            stack.callback(self.free_graphs)
             if learner:
                 stack.callback(learner.close)
             self.samplers.close()

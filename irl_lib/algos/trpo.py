@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from irl_lib.algos.on_policy import OnPolicyAlgorithm
+from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
 from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten, with_prefix
 from irl_lib.optim.trust_region import conjugate_gradient, linesearch, linesearch2
 from irl_lib.samplers.paths import Path, add_advantages, concatenate
-from irl_lib.settings import choice, count, number, optional, positive
+from irl_lib.settings import choice, count, flag, number, optional, positive
 from irl_lib.workers.tasks import LearnerTask
 
 _LEAST_FISHER_ROWS = 250
@@ -34,9 +35,15 @@ class TRPO(OnPolicyAlgorithm):
     cg_iters: int = count(10)
     fisher_stride: int = count(8)
     line_search: str = choice("linesearch2", "linesearch")
+    max_backtracks: int | None = optional(count(None))
+    backtrack_ratio: float | None = optional(number(None, 0, 1))
+    accept_ratio: float | None = optional(number(None, 0, 1))
+    allow_backwards_steps: bool = flag(False)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if self.allow_backwards_steps if self.line_search == "linesearch" else self.accept_ratio is not None:
+            raise UsageError("accept_ratio needs line_search='linesearch', and allow_backwards_steps 'linesearch2'.")
         self._gradient = GraphFunction(self._build_gradient)
         self._fisher_product = GraphFunction(self._build_fisher_product)
         self._measure = GraphFunction(self._build_measures)
@@ -107,14 +114,23 @@ class TRPO(OnPolicyAlgorithm):
             return measured[key]
 
         step = self._full_step(gradient, batch, max_kl)
+        names = ("max_backtracks", "backtrack_ratio", "accept_ratio")
+        options = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         if step is None:
             new = old
         elif self.line_search == "linesearch2":
-            new = linesearch2(lambda theta: measure(theta)[:2], old, step, max_kl)
+            new = linesearch2(
+                lambda theta: measure(theta)[:2],
+                old,
+                step,
+                max_kl,
+                allow_backwards_steps=self.allow_backwards_steps,
+                **options,
+            )
         else:
-            new = linesearch(lambda theta: measure(theta)[:2], old, -step, gradient @ step)
+            new = linesearch(lambda theta: measure(theta)[:2], old, -step, gradient @ step, **options)
         loss, kl, _ = measure(new)
-        if not (kl <= max_kl and loss < old_loss):
+        if not (kl <= max_kl and (loss < old_loss or self.allow_backwards_steps)):
             new = old
         self.policy.set_param_values(new)
         _, kl, stats = measure(new)

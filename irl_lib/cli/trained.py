@@ -65,7 +65,7 @@ def evaluate(args: argparse.Namespace) -> None:
 def record(args: argparse.Namespace) -> None:
     from irl_lib.demos import record_rollouts, save_rollouts
 
-    if os.path.exists(args.out):
+    if os.path.exists(os.path.expanduser(args.out)):
         raise UsageError(f"{args.out} already exists. Choose another name, or remove it.")
     policy, source, _ = _open(args)
     paths = record_rollouts(source, lambda seen: policy.act(seen, not args.stochastic)[0], args.episodes, args.seed)

@@ -56,8 +56,7 @@ def run(args: argparse.Namespace) -> None:
 
     flags = {name: getattr(args, name) for name in ("algo", "seed", "workers") if getattr(args, name) is not None}
     changes = {**parse_pairs("--set", [item for items in args.set for item in items]), **flags}
-    # Of two keys for one setting the later wins, so the changes go last.
-    settings = {**{key: value for key, value in config.get("settings", {}).items() if key not in changes}, **changes}
+    settings = _merged(config.get("settings", {}), changes)
     for key in {"env", "experts", "env_kwargs", "preset"} & settings.keys():
         raise UsageError(f"'{key}' is not a setting. It has a flag of its own: see 'irl-lib {args.command} --help'.")
     if method:
@@ -71,6 +70,17 @@ def run(args: argparse.Namespace) -> None:
         model = Assembly(env, settings, env_kwargs=env_kwargs, preset=args.preset).make_algo()
     model.notes.update(notes)
     _learn(model, notes["steps"], out)
+
+
+def _merged(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Of two keys for one setting the later wins, so changes go last. A part with a new class keeps what that has."""
+    from irl_lib.algos.assembly import class_for
+
+    for part in changes.keys() & {key.partition(".")[0] for key in saved if "." in key} & saved.keys():
+        if isinstance(changes[part], str):
+            known = {f"{part}.{name}" for name in class_for(part, changes[part]).declared_settings()}
+            saved = {key: value for key, value in saved.items() if key in known or not key.startswith(f"{part}.")}
+    return {**{key: value for key, value in saved.items() if key not in changes}, **changes}
 
 
 def _load_experts(args: argparse.Namespace, config: dict[str, Any], env: str, notes: dict[str, Any]) -> Any:
@@ -89,6 +99,8 @@ def _new_folder(env: str, method: str) -> str:
 
 
 def _learn(model: Any, steps: int, out: str) -> None:
+    from irl_lib.runs.folder import discard_logs
+
     with model:
         model.log_to(out)
         try:
@@ -98,3 +110,5 @@ def _learn(model: Any, steps: int, out: str) -> None:
             if model.history:
                 model.save(out)
                 print(f"Saved the policy after {model.algo.total_timesteps:,} steps in {out}")
+            else:
+                discard_logs(out)  # so that the same command can be tried again

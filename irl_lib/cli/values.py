@@ -9,7 +9,7 @@ from typing import Any
 
 from irl_lib.errors import UsageError
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS = {"true": "True", "false": "False", "none": "None", "null": "None", "inf": "1e999", "infinity": "1e999"}
 
 
 def whole_number(text: str) -> int:
@@ -24,7 +24,7 @@ def whole_number(text: str) -> int:
 
 class _Words(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.parse(repr(_WORDS.get(node.id.lower(), node.id)), mode="eval").body
+        return ast.parse(_WORDS.get(node.id.lower(), repr(node.id)), mode="eval").body
 
 
 def parse_value(text: str) -> Any:

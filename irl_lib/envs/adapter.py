@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any, Iterator
 
+import numpy as np
+
 from irl_lib.envs.spaces import spaces_of
 from irl_lib.errors import UsageError
 
@@ -17,7 +19,13 @@ class Env:
     def __init__(self, raw: Any, max_pathlength: int | None = None, owned: bool = True) -> None:
         _check(raw)
         self.raw = raw
-        self.spaces = spaces_of(raw, max_pathlength or _time_limit(raw) or DEFAULT_MAX_PATHLENGTH)
+        limit = _time_limit(raw)
+        if limit and max_pathlength and max_pathlength > limit:
+            raise UsageError(
+                f"max_pathlength is {max_pathlength}, but the environment ends its episodes at {limit} steps. "
+                f"Raise its own limit: env_kwargs max_episode_steps={max_pathlength}."
+            )
+        self.spaces = spaces_of(raw, max_pathlength or limit or DEFAULT_MAX_PATHLENGTH)
         self.timestep = 0
         self._owned = owned
         self._reset_takes_seed = _reset_takes_seed(raw)
@@ -51,9 +59,10 @@ class Env:
             truncated = done and info.get("TimeLimit.truncated", False)
             terminated = done and not truncated
         self.timestep += 1
+        reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
         if terminated:
-            return observation, float(reward), True, False
-        return observation, float(reward), False, bool(truncated) or self.timestep >= self.spaces.max_pathlength
+            return observation, reward, True, False
+        return observation, reward, False, bool(truncated) or self.timestep >= self.spaces.max_pathlength
 
     def close(self) -> None:
         """Close the environment, unless it is the user's own instance."""

@@ -36,6 +36,14 @@ class EnvSource:
         self._registrations: list[tuple[str, Any]] = []
         probe = self.make()
         self.spaces = probe.spaces
+        if self.id is None and not self.is_instance:
+            second = self.make()
+            if _unwrapped(second.raw) is _unwrapped(probe.raw):
+                raise UsageError(
+                    "This function returns the same environment each time, so its copies would mix their episodes. "
+                    "Make a new one inside the function, or pass the instance itself."
+                )
+            second.close()
         if not self.is_instance:
             self._registrations = _registrations(probe.raw, self.id)
             self._uses_mujoco = any("MujocoEnv" in base.__name__ for base in type(_unwrapped(probe.raw)).__mro__)
@@ -84,8 +92,10 @@ def import_module(module: str) -> None:
 
 def _registrations(raw: Any, env_id: str | None) -> list[tuple[str, Any]]:
     """The registry entries behind `raw`, for workers, which never run the script that registered them."""
+    if ":" in (env_id or ""):
+        return []  # the id names the module that registers it
     spec = getattr(_unwrapped(raw), "spec", None)
-    name = getattr(spec, "id", None) or (env_id or "").rpartition(":")[2]
+    name = getattr(spec, "id", None) or env_id
     found = []
     for package in _PACKAGES:
         in_use = any(base.__module__.startswith(f"{package}.") for base in type(raw).__mro__)

@@ -84,6 +84,11 @@ class Gate(NamedTuple):
         inputs = NUMPY.clip((observations - arrays["mean"]) / arrays["std"], -arrays["clip"], arrays["clip"])
         return NUMPY.softmax(mlp(NUMPY, arrays, "gate", inputs, self.activation))
 
+    def fits(self, other: Gate) -> bool:
+        """Whether the two have the same layers, as `towards` needs."""
+        ours, theirs = ({name: np.shape(value) for name, value in gate.arrays.items()} for gate in (self, other))
+        return ours == theirs and self.activation == other.activation
+
     def towards(self, other: Gate, share: float) -> Gate:
         """The gate `share` of the way from this one to `other`."""
         arrays = {

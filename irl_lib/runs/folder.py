@@ -48,6 +48,13 @@ def check_unused(folder: PathLike) -> None:
             raise UsageError(f"{folder} already holds a run ({name}). Choose another folder, or remove it.")
 
 
+def discard_logs(folder: PathLike) -> None:
+    """Remove what a run wrote before its first iteration."""
+    for name in (CONFIG, DEBUG_LOG):
+        with contextlib.suppress(FileNotFoundError):
+            (pathlib.Path(folder).expanduser() / name).unlink()
+
+
 def start_logs(folder: pathlib.Path, logger: Logger) -> list[Output]:
     """Start the folder's three logs afresh, with all that the logger has seen so far."""
     with _writing(folder):

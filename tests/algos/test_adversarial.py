@@ -136,6 +136,19 @@ def test_a_learner_without_a_chosen_policy_gets_the_gated_one():
     assert type(AdversarialTrainer(small_trpo(), mixture, point_experts()).policy) is GaussianMLPPolicy
 
 
+def test_a_warm_start_keeps_the_gate_that_the_policy_trained_under(tmp_path):
+    small_imitator(seed=5).save(tmp_path)
+    policy, rows = load_policy(tmp_path), np.eye(2)
+    before = policy.dist_info(rows)["gate_dist"]
+    trainer = AdversarialTrainer(small_trpo(policy=policy), OptionatedMLPDiscriminator(), point_experts())
+    np.testing.assert_array_equal(trainer.algo.policy.dist_info(rows)["gate_dist"], before)
+
+
+def test_a_single_short_demonstration_gets_a_warning_about_how_it_is_read():
+    with pytest.warns(UserWarning, match="after 5 of 1000 steps.*absorbing_states=False"):
+        GAIL(Point, [{"observations": np.zeros((5, 2))}])
+
+
 def test_demonstrations_that_do_not_fit_are_refused_before_training():
     with pytest.raises(DemonstrationError, match=r"\(2,\).*\(4,\)"):
         GAIL("CartPole-v1", point_experts())

@@ -149,6 +149,8 @@ def test_every_learner_code_gives_the_same_in_a_process_as_inline():
     def exercise(learner_process):
         parts = GatedGaussianMLPPolicy(hidden_sizes=4, gate_hidden_sizes=()), MLPValueFunction(hidden_sizes=4)
         with TRPO(Point, *parts, learner_process=learner_process, **SMALL) as algo:
+            algo.step()
+            algo.lam = 0.5
             algo.set_param_values(algo.get_param_values() + 0.1)
             algo.rebuild_net(1, stop_old_option_gradients=True)
             algo.adjust_max_kl(0.005)
@@ -160,7 +162,35 @@ def test_every_learner_code_gives_the_same_in_a_process_as_inline():
     (weights, history), (same_weights, same_history) = exercise(False), exercise(True)
     np.testing.assert_array_equal(weights, same_weights)
     assert history == same_history
-    assert (history[1]["MaxKL"], history[1]["EpisodeAveLength"], "MeanGateDist_2" in history[1]) == (0.005, 10, True)
+    assert (history[2]["MaxKL"], history[2]["EpisodeAveLength"], "MeanGateDist_2" in history[2]) == (0.005, 10, True)
+
+
+def test_a_learner_process_that_cannot_start_fails_each_time_without_hanging():
+    class Unloadable:
+        def __reduce__(self):
+            return int, ("not a number",)
+
+    with small_trpo(learner_process=True) as algo:
+        algo.extra = Unloadable()
+        for _ in range(2):
+            with pytest.raises(WorkerError, match="not a number"):
+                algo.step()
+
+
+def test_the_line_searchs_options_reach_it():
+    class Overshooting(TRPO):
+        def _full_step(self, *arguments):
+            return -3 * super()._full_step(*arguments)
+
+    algo = small_trpo(cls=Overshooting, allow_backwards_steps=True, backtrack_ratio=0.1, max_backtracks=1)
+    algo.step()
+    algo.max_backtracks = 2
+    algo.step()
+    first, second = algo.history
+    assert first["KLDifference"] == 0 < second["KLDifference"] < 0.09 * 0.02 * 1.2
+    assert second["SurrogateLoss"] > 0
+    with pytest.raises(UsageError, match="accept_ratio needs"):
+        small_trpo(accept_ratio=0.5)
 
 
 def test_the_learner_hands_out_its_weights():

@@ -40,7 +40,7 @@ def test_an_earlier_config_repeats_its_run_and_flags_override_it(run, tmp_path):
     np.testing.assert_array_equal(
         load_policy(run).get_param_values(), load_policy(tmp_path / "same").get_param_values()
     )
-    changes = ["--seed", 4, "--steps", 1, "--set", "num_options=3", "gradient_penalty_weight=0"]
+    changes = ["--seed", 4, "--steps", 1, "--set", "num_options=3", "value_function=MLPValueFunction"]
     assert cli("imitate", "--config", run / "config.json", "--out", tmp_path / "other", *changes) == 0
     settings = json.loads((tmp_path / "other" / "config.json").read_text())["settings"]
     assert (settings["algo.seed"], settings["policy.num_options"], settings["algo.n_envs"]) == (4, 3, 2)
@@ -125,6 +125,13 @@ def test_values_are_read_as_people_type_them():
     ]
     expected = dict(a=0.001, b=(64, 64), c=[8], d=False, e=None, f="wgan", g="my/file.xml", h="1", i=True, j="a-b")
     assert parse_pairs("--set", typed) == expected
+    assert parse_pairs("--env-kwargs", ["range=(-inf, inf)"]) == {"range": (-np.inf, np.inf)}
+
+
+def test_a_run_that_fails_before_its_first_iteration_leaves_its_folder_free(tmp_path):
+    with pytest.raises(TypeError):
+        cli("train", "Pendulum-v1", "--env-kwargs", "g=strong", "--out", tmp_path, *QUICK)
+    assert not list(tmp_path.iterdir())
 
 
 MODULE = """
@@ -142,7 +149,7 @@ def test_ctrl_c_keeps_a_run_on_the_users_own_environment_with_its_arguments(tmp_
     while process.poll() is None and not (run / "progress.csv").exists():
         time.sleep(0.1)
     os.killpg(process.pid, signal.SIGINT)
-    assert process.communicate(timeout=60)[1] == "irl-lib: interrupted\n"
+    assert process.communicate(timeout=60)[1] == "a module may print\nirl-lib: interrupted\n"
     assert process.returncode == 130
     assert "--import mine" in python("-m", "irl_lib", "eval", run, cwd=tmp_path).stderr
     result = python("-m", "irl_lib", "eval", run, "--import", "mine", "--json", cwd=tmp_path)

@@ -84,6 +84,23 @@ def test_an_environment_without_a_time_limit_gets_one_of_1000_steps():
     assert EnvSource("CartPole-v1").spaces.max_pathlength == 500
 
 
+def test_a_limit_beyond_the_environments_own_is_refused_with_the_way_to_raise_it():
+    with pytest.raises(UsageError, match="max_episode_steps=300"):
+        TRPO("Pendulum-v1", max_pathlength=300)
+    assert TRPO("Pendulum-v1", env_kwargs={"max_episode_steps": 300}).evaluate(1)["mean_length"] == 300
+
+
+def test_a_function_that_returns_one_shared_environment_is_refused():
+    env = Point()
+    with pytest.raises(UsageError, match="same environment each time"):
+        TRPO(lambda: gymnasium.wrappers.TimeLimit(env, 5))
+
+
+def test_a_reward_may_be_an_array_of_one_number():
+    env = gymnasium.wrappers.TransformReward(Point(), lambda _: np.ones(1))
+    assert TRPO(env).evaluate(1)["mean_return"] == 20
+
+
 def test_an_unsupported_space_is_refused():
     env = Noise()
     env.observation_space = spaces.Text(5)
