@@ -4,13 +4,14 @@ import json
 import numpy as np
 import pytest
 
-from irl_lib import UsageError, load_policy
+from irl_lib import UsageError, load_expert_rollouts, load_policy
+from irl_lib.algos import OptionGAN
 from irl_lib.discriminators import Discriminator
 from irl_lib.nn import tensorflow
 from irl_lib.policies import GaussianMLPPolicy
 from irl_lib.runs import folder
 from irl_lib.runs.progress import Progress
-from tests.toys import small_imitator, small_trpo
+from tests.toys import ROOT, Point, small_imitator, small_trpo
 
 X = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
 
@@ -103,3 +104,14 @@ def test_progress_redraws_one_line_on_a_terminal_and_writes_ten_elsewhere(termin
     assert shown.count("\n") == (1 if terminal else 10)
     assert "#] 100% 1,000 steps" in shown
     assert shown.rstrip().endswith("return 7 (expert 9)")
+
+
+def test_files_of_format_1_still_open_and_give_the_same():
+    """These files were written on TensorFlow 2 and must never change."""
+    run, x = ROOT / "tests" / "runs" / "format-1", np.float32([[0.5, -0.25]])
+    assert load_policy(run).act(x[0], deterministic=True)[0] == pytest.approx([0.01211113, 0.21934927], abs=1e-6)
+    reward = folder.read_network(run, folder.DISCRIMINATOR, Discriminator)
+    assert reward.get_reward(x, None, -x) == pytest.approx(0.30002722, abs=1e-6)
+    experts = load_expert_rollouts(run / "demos.npz")
+    assert sum(path["rewards"].sum() for path in experts) == pytest.approx(-2.0768959)
+    assert OptionGAN(Point, experts, **folder.read_config(run)["settings"]).discriminator.gate_hidden_sizes == (3,)
