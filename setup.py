@@ -31,7 +31,8 @@ setup(
         "gym": ["gym"],
         "minari": ["minari", "pillow", "pyarrow"],
         "pyarrow": ["pyarrow"],
-        "test": ["hypothesis", "psutil", "pytest", "pytest-xdist"],
+        # The CartPole of gym 0.23 imports pygame.
+        "test": ["hypothesis", "psutil", "pygame; python_version < '3.8'", "pytest", "pytest-xdist"],
         "lint": ["mypy", "ruff"],
     },
     entry_points={"console_scripts": ["irl-lib = irl_lib.cli.main:main"]},

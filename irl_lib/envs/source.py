@@ -61,7 +61,8 @@ class EnvSource:
         if self.is_instance:
             return Env(self._env, self._max_pathlength, owned=False)
         for package, spec in self._registrations:
-            _registry(package).setdefault(spec.id, spec)
+            if _lookup(package, spec.id) is None:
+                _registry(package)[spec.id] = spec
         if self._uses_mujoco:
             _route_mujoco_warnings()
         raw = self._env(**self.env_kwargs) if self.id is None else _make_by_id(self._package, self.id, self.env_kwargs)
@@ -73,12 +74,18 @@ def _registry(package: str) -> dict[str, Any]:
     return getattr(registry, "env_specs", registry)  # gym before 0.24 wraps the mapping
 
 
+def _lookup(package: str, name: str | None) -> Any:
+    # Older gym's mapping raises errors of its own for a name that it lacks.
+    registry = _registry(package)
+    return registry[name] if name is not None and name in set(registry) else None
+
+
 def _find_package(env_id: str) -> str:
     """gymnasium, unless only an already imported gym knows the id."""
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module)
-    in_gym = "gym" in sys.modules and name not in _registry("gymnasium") and name in _registry("gym")
+    in_gym = "gym" in sys.modules and _lookup("gym", name) and not _lookup("gymnasium", name)
     return "gym" if in_gym else "gymnasium"
 
 
@@ -99,8 +106,8 @@ def _registrations(raw: Any, env_id: str | None) -> list[tuple[str, Any]]:
     found = []
     for package in _PACKAGES:
         in_use = any(base.__module__.startswith(f"{package}.") for base in type(raw).__mro__)
-        if in_use and name in _registry(package):
-            entry = copy.copy(_registry(package)[name])
+        entry = copy.copy(_lookup(package, name)) if in_use else None
+        if entry is not None:
             if isinstance(entry.entry_point, str) and entry.entry_point.startswith("__main__:"):
                 entry.entry_point = getattr(sys.modules["__main__"], entry.entry_point.partition(":")[2])
             found.append((package, entry))
@@ -118,9 +125,7 @@ def _make_by_id(package: str, env_id: str, env_kwargs: dict[str, Any]) -> Any:
             warnings.filterwarnings("ignore", message=".*out of date")
             return module.make(env_id, **{**options, **env_kwargs})
     except (module.error.DependencyNotInstalled, ImportError) as error:
-        advice = (
-            " irl_lib's 'mujoco' extra brings it." if "not installed" in str(error) and "MuJoCo" in str(error) else ""
-        )
+        advice = " irl_lib's 'mujoco' extra brings it." if "[mujoco]" in str(error) else ""
         raise UsageError(f"{env_id} needs a package that is missing: {_one_line(error)}{advice}") from error
     except module.error.Error as error:
         raise UsageError(f"Cannot make the environment '{env_id}': {_one_line(error)}") from error
@@ -140,7 +145,7 @@ def _unwrapped(raw: Any) -> Any:
 
 
 def _is_mujoco_id(package: str, env_id: str) -> bool:
-    return "mujoco" in str(getattr(_registry(package).get(env_id.rpartition(":")[2]), "entry_point", ""))
+    return "mujoco" in str(getattr(_lookup(package, env_id.rpartition(":")[2]), "entry_point", ""))
 
 
 def _route_mujoco_warnings() -> None:

@@ -21,8 +21,7 @@ def tensorflow() -> Any:
         return sys.modules["tensorflow"].compat.v1
     # oneDNN doubles the cost of an update on networks this small.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     with warnings.catch_warnings(), _stderr_to_log() if quiet else contextlib.nullcontext():
         warnings.simplefilter("ignore")
         with _without_keras():

@@ -69,8 +69,9 @@ class _Graph:
             try:
                 with tf.variable_creator_scope(_refuse_variable):
                     return tf.nest.map_structure(tf.convert_to_tensor, build(*arguments))
-            except RuntimeError as error:
-                if "capture an EagerTensor" in str(error):
+            except (RuntimeError, ValueError) as error:
+                # How TensorFlow 2 and 1 refuse a variable that was made elsewhere.
+                if "capture an EagerTensor" in str(error) or "_ref) must be from the same graph" in str(error):
                     raise variable_error() from error
                 raise
 
