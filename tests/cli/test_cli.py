@@ -144,7 +144,7 @@ gymnasium.register("Point-v0", entry_point=Point)
 
 def test_ctrl_c_keeps_a_run_on_the_users_own_environment_with_its_arguments(tmp_path):
     (tmp_path / "mine.py").write_text(MODULE)
-    arguments = ["train", "mine:Point-v0", "--env-kwargs", "limit=7", *QUICK, "--steps", "1e9", "--workers", 1]
+    arguments = ["train", "mine:Point-v0", "--env-kwargs", "limit=7", *QUICK, "--steps", "1e6", "--workers", 1]
     process, run = python("-m", "irl_lib", *arguments, cwd=tmp_path, start=True), tmp_path / "runs/mine-Point-v0-trpo-1"
     while process.poll() is None and not (run / "progress.csv").exists():
         time.sleep(0.1)
