@@ -123,7 +123,8 @@ def callback(row):
     print("running", flush=True)
     {action}
 
-TRPO("CartPole-v1", value_function=LinearVF(), n_envs=2, workers=2, timesteps_per_batch=400).learn(10**6, callback, progress=False)
+algo = TRPO("CartPole-v1", value_function=LinearVF(), n_envs=2, workers=2, timesteps_per_batch=400)
+algo.learn(10**6, callback, progress=False)
 """
 
 
