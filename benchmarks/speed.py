@@ -100,8 +100,9 @@ def race(args: argparse.Namespace) -> None:
                 add_result(path, {"who": who, "seed": seed, **result})
     for who in sorted({row["who"] for row in read_results(path)}):
         rows = [row for row in read_results(path) if row["who"] == who]
-        bound = "" if all(row["reached"] for row in rows) else "at least "
-        print(f"{who}: median {bound}{statistics.median(row['seconds'] for row in rows)} s")
+        median = statistics.median(row["seconds"] for row in rows)
+        exact = all(row["reached"] or row["seconds"] > median for row in rows)
+        print(f"{who}: median {'' if exact else 'at least '}{median} s")
 
 
 def memory(args: argparse.Namespace) -> None:
