@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import json
+import multiprocessing
 import os
 import pathlib
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
@@ -39,3 +41,16 @@ def add_result(path: pathlib.Path, result: dict[str, Any]) -> None:
     with open(path, "a") as file:
         print(json.dumps(result), file=file)
     print(result, flush=True)
+
+
+def run_missing(run: Callable[..., dict[str, Any]], runs: list[dict[str, Any]], path: pathlib.Path, jobs: int) -> None:
+    """Call `run(**key)` in `jobs` processes for each key that the file lacks, and add the key with its result."""
+    missing = [key for key in runs if not any(key.items() <= row.items() for row in read_results(path))]
+    with concurrent.futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        futures = {pool.submit(run, **key): key for key in missing}
+        for future in concurrent.futures.as_completed(futures):
+            add_result(path, {**futures[future], **future.result()})
+
+
+def print_row(*cells: Any) -> None:
+    print(f"| {' | '.join(map(str, cells))} |")

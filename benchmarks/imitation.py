@@ -6,14 +6,12 @@ python benchmarks/imitation.py --envs Hopper-v4 --methods optiongan gail constan
 from __future__ import annotations
 
 import argparse
-import concurrent.futures
 import itertools
-import multiprocessing
 import pathlib
 from typing import Any
 
 import numpy as np
-from common import DEMOS, RESULTS, TASKS, add_result, read_results
+from common import DEMOS, RESULTS, TASKS, print_row, read_results, run_missing
 
 from irl_lib import load_expert_rollouts
 from irl_lib.algos import GAIL, OptionGAN
@@ -38,13 +36,7 @@ def run(env: str, method: str, seed: int) -> dict[str, Any]:
     # Sampling inline and running one seed per core is the quickest way through a table.
     with model_class(env, load_expert_rollouts(DEMOS / task.demos), seed=seed, workers=0, **settings) as model:
         model.learn(task.steps, progress=False)
-        result = {
-            "env": env,
-            "method": method,
-            "seed": seed,
-            "steps": task.steps,
-            "expert": round(model.expert_return, 1),
-        }
+        result = {"steps": task.steps, "expert": round(model.expert_return, 1)}
         result["return"] = round(model.evaluate(task.episodes)["mean_return"], 1)
     if method == "optiongan":
         for name, column in (("first_weight", "MeanGateDist_0"), ("top_weight", "TopGateWeight")):
@@ -61,8 +53,7 @@ def print_table(results: list[dict[str, Any]]) -> None:
         if rows:
             returns = ", ".join(f"{row['return']:.0f}" for row in rows)
             passed = f"{sum(row['return'] >= task.target for row in rows)} of {len(rows)}"
-            cells = [env, f"{task.steps:,}", f"{rows[0]['expert']:.0f}", str(task.target), method, returns, passed]
-            print(f"| {' | '.join(cells)} |")
+            print_row(env, f"{task.steps:,}", f"{rows[0]['expert']:.0f}", task.target, method, returns, passed)
 
 
 def main() -> None:
@@ -73,11 +64,8 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--results", type=pathlib.Path, default=RESULTS / "imitation.jsonl")
     args = parser.parse_args()
-    done = {(row["env"], row["method"], row["seed"]) for row in read_results(args.results)}
-    runs = [(env, method, seed) for seed in args.seeds for method in args.methods for env in args.envs]
-    with concurrent.futures.ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        for future in concurrent.futures.as_completed([pool.submit(run, *key) for key in runs if key not in done]):
-            add_result(args.results, future.result())
+    keys = itertools.product(args.seeds, args.methods, args.envs)
+    run_missing(run, [dict(env=env, method=method, seed=seed) for seed, method, env in keys], args.results, args.jobs)
     print_table(read_results(args.results))
 
 

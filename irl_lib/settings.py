@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import numbers
-from typing import Any, Callable, Iterable, NamedTuple
+from typing import Any, Callable, ClassVar, Iterable, NamedTuple
 
 from irl_lib.errors import UsageError
 
@@ -93,8 +93,15 @@ class Configurable:
     A subclass adds a setting with an annotated class attribute, and changes a default by assigning to its name.
     """
 
+    #: Other names for settings, where a source calls one differently.
+    aliases: ClassVar[dict[str, str]] = {}
+
     def __init__(self, **settings: Any) -> None:
         declared = self.declared_settings()
+        for alias in self.aliases.keys() & settings.keys():
+            if self.aliases[alias] in settings:
+                raise UsageError(f"{alias} is another name for {self.aliases[alias]}. Give only one.")
+            settings[self.aliases[alias]] = settings.pop(alias)
         for name in settings:
             if name not in declared:
                 raise unknown_name(f"{type(self).__name__} setting", name, declared)

@@ -36,6 +36,8 @@ class AbsorbingStates:
     The best logit for "is absorbed" needs no network: it follows from the two sides' shares of time there.
     """
 
+    checkpointed = ("_learner_share",)
+
     def __init__(self, demos: Transitions, horizon: int) -> None:
         lengths = np.asarray(demos.episode_lengths)
         self._early = early_ends(lengths, np.asarray(demos.terminated), np.asarray(demos.truncated), horizon)

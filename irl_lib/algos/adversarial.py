@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from irl_lib.algos.absorbing import AbsorbingStates
+from irl_lib.algos.base import Algorithm
 from irl_lib.algos.model import Model, settings_of
-from irl_lib.algos.on_policy import OnPolicyAlgorithm, default_policy_class
 from irl_lib.demos.transitions import to_transitions
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, transition_rows
 from irl_lib.nn.ops import NUMPY
@@ -39,7 +39,9 @@ class AdversarialTrainer(Model):
     absorbing_states: bool = flag(True)
     max_gate_kl: float | None = optional(positive(0.01))
 
-    def __init__(self, algo: OnPolicyAlgorithm, discriminator: Discriminator, experts: Any, **settings: Any) -> None:
+    checkpointed = ("discriminator", "absorbing", "reward_scale", "_rng")
+
+    def __init__(self, algo: Algorithm, discriminator: Discriminator, experts: Any, **settings: Any) -> None:
         super().__init__(**settings)
         self.algo, self.discriminator, self.logger = algo, discriminator, algo.logger
         self._rng = np.random.default_rng([algo.seed, 0, 0, 4])
@@ -54,12 +56,12 @@ class AdversarialTrainer(Model):
         #: The demonstrations' mean return, or None. It is only shown.
         self.expert_return = demos.mean_return
         self._expert = transition_rows([demos._asdict()], discriminator)
-        self._absorbing = AbsorbingStates(demos, algo.spaces.max_pathlength)
-        self.logger.log(self._absorbing.describe() if self.absorbing_states else "Absorbing states are off.")
-        for warning in demos.warnings + (self._absorbing.doubts if self.absorbing_states else []):
+        self.absorbing = AbsorbingStates(demos, algo.spaces.max_pathlength)
+        self.logger.log(self.absorbing.describe() if self.absorbing_states else "Absorbing states are off.")
+        for warning in demos.warnings + (self.absorbing.doubts if self.absorbing_states else []):
             self.logger.log(warning)
             warnings.warn(warning, stacklevel=2)
-        self._reward_scale = 0.0
+        self.reward_scale = 0.0
         self._shares_gate = self._connect_gate()
 
     def _connect_gate(self) -> bool:
@@ -67,7 +69,7 @@ class AdversarialTrainer(Model):
         if gate is None:
             return False
         if algo.has_default_policy and not algo.iteration:
-            algo.use_policy(default_policy_class(algo.spaces, gated=True)(num_options=gate.num_options))
+            algo.use_policy(algo.default_policy(algo.spaces, gated=True)(num_options=gate.num_options))
         if not isinstance(algo.policy, GatedMLPPolicy):
             self.logger.log(f"{type(algo.policy).__name__} has no gate, so the options are in the reward only.")
             return False
@@ -82,13 +84,7 @@ class AdversarialTrainer(Model):
         return self.algo.trained_policy
 
     def step(self) -> tuple[int, list[Path]]:
-        if not self.inverse:
-            return self.algo.step()
-        self.algo.after_update = self._after_update
-        try:
-            return self.algo.step(paths_processor=self._reward)
-        finally:
-            self.algo.after_update = None
+        return self.algo.step_against(self) if self.inverse else self.algo.step()
 
     def stop_inverse(self) -> None:
         """Go on with the same policy and the environment's reward. The discriminator and its gate stay as they are."""
@@ -102,27 +98,34 @@ class AdversarialTrainer(Model):
             self.algo.rebuild_net(extra_options, stop_old_option_gradients)
             self.algo.set_external_parameters(self.discriminator.get_external_parameters())
 
-    def _reward(self, paths: list[Path]) -> list[Path]:
+    def reward_paths(self, paths: list[Path]) -> list[Path]:
+        """Give a batch the learned reward, before the learner's update."""
         if self.train_discriminator_first:
-            self._train_discriminator(paths)
+            self.train_discriminator(paths)
         process_samples_with_reward_extractor(paths, self.discriminator)
         size = float(np.abs(concatenate(paths, "rewards")).mean())
         if self.absorbing_states:
-            self.logger.record_all(self._absorbing.add_rewards(paths, self.discriminator, self.algo.gamma))
+            self.logger.record_all(self.absorbing.add_rewards(paths, self.discriminator, self.algo.gamma))
         if self.normalize_rewards:
-            decay = self.reward_scale_decay if self._reward_scale else 0
-            self._reward_scale = decay * self._reward_scale + (1 - decay) * size
+            decay = self.reward_scale_decay if self.reward_scale else 0
+            self.reward_scale = decay * self.reward_scale + (1 - decay) * size
             for path in paths:
-                path["rewards"] /= self._reward_scale or 1
+                path["rewards"] /= self.reward_scale or 1
         return paths
 
-    def _after_update(self, paths: list[Path]) -> None:
+    def after_update(self, paths: list[Path]) -> None:
+        """What follows the learner's update on a batch."""
         if not self.train_discriminator_first:
-            self._train_discriminator(paths)
-        if self._shares_gate:
-            self.algo.set_external_parameters(self._next_gate(concatenate(paths, "observations")))
+            self.train_discriminator(paths)
+        self.share_gate(concatenate(paths, "observations"))
 
-    def _train_discriminator(self, paths: list[Path]) -> None:
+    def share_gate(self, observations: np.ndarray) -> None:
+        """Move the policy's gate towards the discriminator's, within a limit that is measured on these rows."""
+        if self._shares_gate:
+            self.algo.set_external_parameters(self._next_gate(observations))
+
+    def train_discriminator(self, paths: list[Path]) -> None:
+        """One step of the discriminator, on the learner's paths and the expert's."""
         learner, expert = transition_rows(paths, self.discriminator), self._expert
         if len(expert["observations"]) > _MOST_EXPERT_ROWS:
             chosen = self._rng.integers(len(expert["observations"]), size=_MOST_EXPERT_ROWS)

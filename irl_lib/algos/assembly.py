@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from irl_lib.algos.on_policy import OnPolicyAlgorithm, default_policy_class
+from irl_lib.algos.base import Algorithm
 from irl_lib.algos.presets import preset_settings
 from irl_lib.algos.trpo import TRPO
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
-from irl_lib.policies import MLPValueFunction, Policy, ValueFunction
+from irl_lib.policies import Policy, ValueFunction
 from irl_lib.settings import unknown_name
 
 ALGOS = {"trpo": TRPO}
 
 _FAMILIES: dict[str, Any] = {
-    "algo": OnPolicyAlgorithm,
+    "algo": Algorithm,
     "policy": Policy,
     "value_function": ValueFunction,
     "discriminator": Discriminator,
@@ -42,18 +42,26 @@ class Assembly:
         more_parts: dict[str, Any] | None = None,
     ) -> None:
         settings = _spread(settings)
-        self._classes: dict[str, Any] = {"algo": TRPO, "value_function": MLPValueFunction, **(more_parts or {})}
+        self._classes: dict[str, Any] = {"algo": TRPO, **(more_parts or {})}
         for part in _FAMILIES:
-            if part in settings and (part == "policy" or part in self._classes):
+            if part in settings and (part != "discriminator" or part in self._classes):
                 self._classes[part] = class_for(part, settings.pop(part))
+        algo = self._classes["algo"]
+        settings = {_usual_name(key, algo.aliases): value for key, value in settings.items()}
         limit = settings.get("max_pathlength", settings.get("algo.max_pathlength"))
-        limit = OnPolicyAlgorithm.declared_settings()["max_pathlength"].check("max_pathlength", limit)
+        limit = Algorithm.declared_settings()["max_pathlength"].check("max_pathlength", limit)
         self._source = EnvSource(env, env_kwargs, limit)
         if "discriminator" in self._classes:
             gated = "num_options" in self._declared("discriminator")
         else:
             gated = "num_options" in settings or "policy.num_options" in settings
-        self._classes.setdefault("policy", default_policy_class(self._source.spaces, gated))
+        if "policy" not in self._classes:
+            self._classes["policy"] = algo.default_policy(self._source.spaces, gated)
+        value_class = algo.default_value_function(self._source.spaces, self._classes["policy"])
+        if value_class:
+            self._classes.setdefault("value_function", value_class)
+        elif "value_function" in self._classes:
+            raise UsageError(f"{algo.__name__} with a {self._classes['policy'].__name__} takes no value_function.")
 
         self.settings: dict[str, dict[str, Any]] = {part: {} for part in self._classes}
         for key, value in preset_settings(preset, method).items():
@@ -89,14 +97,15 @@ class Assembly:
         """A part that takes only settings."""
         return self._classes[part](**self.settings[part])
 
-    def make_algo(self) -> OnPolicyAlgorithm:
+    def make_algo(self) -> Algorithm:
         """The learner, with its policy and value function."""
-        return self._classes["algo"](
-            self._source,
-            policy=self.make("policy"),
-            value_function=self.make("value_function"),
-            **self.settings["algo"],
-        )
+        parts = {part: self.make(part) for part in ("policy", "value_function") if part in self._classes}
+        return self._classes["algo"](self._source, **parts, **self.settings["algo"])
+
+
+def _usual_name(key: str, aliases: dict[str, str]) -> str:
+    prefix, _, name = key.rpartition(".")
+    return f"algo.{aliases[name]}" if prefix in ("", "algo") and name in aliases else key
 
 
 def _spread(settings: dict[str, Any]) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.workers.tasks import LearnerResult, Worker
 
 if TYPE_CHECKING:
-    from irl_lib.algos.on_policy import OnPolicyAlgorithm
+    from irl_lib.algos.base import Algorithm
 
 
 class Learner(Worker):
     """Answers each `LearnerTask` with the policy as it then is."""
 
-    def __init__(self, algo: OnPolicyAlgorithm) -> None:
-        self._algo = algo
+    def __init__(self, algo: Algorithm) -> None:
+        self._algo: Any = algo
 
     def _result(self, stats: dict[str, Any] | None = None, path_fields: Sequence[Path] = ()) -> LearnerResult:
         return LearnerResult(self._algo.policy.get_state(), stats or {}, path_fields)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import pathlib
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, ClassVar, TypeVar
 
 from irl_lib.logger import Logger, PathLike, Row
 from irl_lib.runs import folder as run_folder
@@ -19,6 +19,8 @@ class Model(Configurable):
 
     algo: Any
     logger: Logger
+    #: The attributes that a checkpoint holds. A subclass lists only those that it adds.
+    checkpointed: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)

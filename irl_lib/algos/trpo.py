@@ -9,10 +9,10 @@ import numpy as np
 from irl_lib.algos.on_policy import OnPolicyAlgorithm
 from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
-from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
-from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten, with_prefix
+from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
+from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten
 from irl_lib.optim.trust_region import conjugate_gradient, linesearch, linesearch2
-from irl_lib.samplers.paths import Path, add_advantages, concatenate
+from irl_lib.samplers.paths import Path, add_advantages
 from irl_lib.settings import choice, count, flag, number, optional, positive
 from irl_lib.workers.tasks import LearnerTask
 
@@ -47,24 +47,6 @@ class TRPO(OnPolicyAlgorithm):
         self._gradient = GraphFunction(self._build_gradient)
         self._fisher_product = GraphFunction(self._build_fisher_product)
         self._measure = GraphFunction(self._build_measures)
-
-    def make_batch(self, paths: list[Path]) -> Arrays:
-        """The (N, …) arrays that `loss` gets.
-
-        They are the policy's inputs, `actions`, the standardised `advantage`, `sampled_log_prob`,
-        and the distribution before the update, named `old/…`.
-        """
-        observations, actions = concatenate(paths, "observations"), concatenate(paths, "actions")
-        advantage = concatenate(paths, "advantage")
-        infos = [path["info"] for path in paths]
-        sampled = {name: concatenate(infos, name) for name in infos[0] if name.startswith("action_dist")}
-        return {
-            **self.policy.inputs(observations),
-            **with_prefix("old", self.policy.dist_info(observations)),
-            "actions": actions,
-            "advantage": (advantage - advantage.mean()) / (advantage.std() + 1e-8),
-            "sampled_log_prob": self.policy.distribution.log_prob(NUMPY, sampled, actions),
-        }
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """−mean(ratio·advantage) − `entcoeff`·entropy, and the values to log, as tensors."""

@@ -68,7 +68,9 @@ def record(args: argparse.Namespace) -> None:
     if os.path.exists(os.path.expanduser(args.out)):
         raise UsageError(f"{args.out} already exists. Choose another name, or remove it.")
     policy, source, _ = _open(args)
-    paths = record_rollouts(source, lambda seen: policy.act(seen, not args.stochastic)[0], args.episodes, args.seed)
+    paths = record_rollouts(
+        source, lambda seen: policy.act(seen, not args.stochastic)[0], args.episodes, args.seed, on_reset=policy.reset
+    )
     save_rollouts(args.out, paths)
     mean_return = sum(path["rewards"].sum() for path in paths) / len(paths)
     print(f"Wrote {len(paths)} episodes with a mean return of {mean_return:.1f} to {args.out}")

@@ -24,6 +24,7 @@ def record_rollouts(
     *,
     env_kwargs: dict[str, Any] | None = None,
     max_pathlength: int | None = None,
+    on_reset: Callable[[], Any] = lambda: None,
 ) -> list[Path]:
     """Run `act` for whole episodes and return their paths.
 
@@ -32,6 +33,7 @@ def record_rollouts(
         act: maps an observation to an action, which is clipped to the action space, then taken and stored.
         seed: for the first reset.
         max_pathlength: where to cut an episode; by default the environment's time limit, or 1000 if it has none.
+        on_reset: called before each episode, as `policy.reset` must be for a policy with a memory.
     """
     if not isinstance(episodes, (int, np.integer)) or episodes < 1:
         raise UsageError(f"episodes must be a whole number from 1 up, not {episodes!r}.")
@@ -41,8 +43,11 @@ def record_rollouts(
         raise UsageError("An EnvSource already has its env_kwargs and max_pathlength.")
     source = f"recording of {env.id or 'an environment'}"
     running = env.make()
+    recorded = []
     try:
-        recorded = [_episode(running, act, None if index else seed, index) for index in range(episodes)]
+        for index in range(episodes):
+            on_reset()
+            recorded.append(_episode(running, act, None if index else seed, index))
     finally:
         running.close()
     with naming(source):

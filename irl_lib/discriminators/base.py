@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Discriminator(Configurable):
 
     Observations are flat rows as in a path, and actions are as the policy gives them. The trainer calls `setup`.
     """
+
+    #: What a checkpoint holds beside `get_state`.
+    checkpointed: ClassVar[tuple[str, ...]] = ()
 
     @property
     def needs_actions(self) -> bool:

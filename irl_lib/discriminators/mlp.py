@@ -63,6 +63,8 @@ class MLPDiscriminator(Discriminator):
     compile: bool = flag(True)
     xla: bool = flag(False)
 
+    checkpointed = ("_rng", "_adam")
+
     @property
     def needs_actions(self) -> bool:
         return "action" in self.inputs

@@ -31,6 +31,8 @@ class MinibatchAdam:
     the graph, which takes seconds and so pays only in long runs.
     """
 
+    checkpointed = ("moments",)
+
     def __init__(self, loss: Loss, compile: bool = True, xla: bool = False) -> None:
         self._loss = loss
         self._compile = compile

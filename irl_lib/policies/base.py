@@ -28,6 +28,10 @@ class Policy(Configurable):
     action_kinds: ClassVar[tuple[str, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
     #: Set this if `forward` calls TensorFlow itself. Samplers then run it in a session.
     uses_tensorflow: ClassVar[bool] = False
+    #: The learners that can train the class, if the others cannot.
+    trained_by: ClassVar[str] = ""
+    #: The type of the observations in its paths.
+    row_dtype: ClassVar[Any] = np.float32
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         """Size the policy and draw its first weights."""
@@ -40,6 +44,16 @@ class Policy(Configurable):
         self.params = {name: np.asarray(value, np.float32) for name, value in self.init_params(rng).items()}
         self._rng = np.random.default_rng(rng.integers(2**32))
         self._session = GraphFunction(self._forward_in_graph)
+        self.reset()
+
+    @property
+    def memory_size(self) -> int:
+        """How many numbers `step` carries from one step of an episode to the next. They start at zero."""
+        return 0
+
+    def reset(self) -> None:
+        """Start a new episode for `act`. Only a policy with a memory needs it."""
+        self._memory = np.zeros((1, self.memory_size), np.float32)
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
         """The first weights, by name."""
@@ -66,13 +80,24 @@ class Policy(Configurable):
     def _forward_in_graph(self, params: Arrays, inputs: Arrays) -> Arrays:
         return self.forward(TensorFlowOps(), params, inputs)
 
+    def noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
+        """The randomness of that many steps in one environment: (steps, …)."""
+        return self.distribution.noise(rng, steps)
+
+    def step(
+        self, observations: np.ndarray, memory: np.ndarray, noise: np.ndarray | None
+    ) -> tuple[np.ndarray, Arrays, np.ndarray]:
+        """Act in N environments, without noise if there is none. Returns the actions, their `info` and the memory."""
+        dist = self.dist_info(observations)
+        return self.distribution.mode(dist) if noise is None else self.distribution.sample(dist, noise), dist, memory
+
     def act(self, observation: Any, deterministic: bool = False) -> tuple[Any, Arrays]:
         """Return an action that is ready for `env.step`, and the distribution it came from."""
-        dist = self.dist_info(self.spaces.observation.flatten_one(observation)[None])
-        if deterministic:
-            actions = self.distribution.mode(dist)
-        else:
-            actions = self.distribution.sample(dist, self.distribution.noise(self._rng, 1))
+        row, noise = (
+            self.spaces.observation.flatten_one(observation),
+            None if deterministic else self.noise(self._rng, 1),
+        )
+        actions, dist, self._memory = self.step(row[None], self._memory, noise)
         action = self.spaces.action.clip(actions)[0]
         info = {name: value[0] for name, value in dist.items()}
         return int(action) if self.spaces.action.kind == "Discrete" else action, info

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict
+from typing import Any, ClassVar, Dict
 
 import numpy as np
 
@@ -24,6 +24,8 @@ def _joined(paths: list[Path], *keys: str) -> Path:
 
 class ValueFunction(Configurable):
     """Predicts from a path's `observations` and `timesteps`, row by row."""
+
+    checkpointed: ClassVar[tuple[str, ...]] = ()
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         """Size the function. The learner calls this."""
@@ -47,6 +49,7 @@ class LinearVF(ValueFunction):
     ridge: float = positive(2.0)
 
     coeffs = None
+    checkpointed = ("coeffs",)
 
     def _features(self, path: Path) -> np.ndarray:
         states = np.asarray(path["observations"], np.float64)
@@ -84,6 +87,8 @@ class MLPValueFunction(ValueFunction):
     lbfgs_iters: int = count(25)
     compile: bool = flag(True)
     xla: bool = flag(False)
+
+    checkpointed = ("params", "_rng", "_ob_rms", "_shift", "_scale", "_adam")
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         super().setup(spaces, rng)

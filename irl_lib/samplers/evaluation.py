@@ -36,6 +36,7 @@ def evaluate_policy(
     returns, lengths = np.zeros(episodes), np.zeros(episodes)
     with contextlib.closing(source.make()) as made:
         for episode in range(episodes):
+            policy.reset()
             observation, ended = made.reset(seed + episode), False
             while not ended:
                 observation, reward, terminated, truncated = made.step(policy.act(observation, deterministic)[0])

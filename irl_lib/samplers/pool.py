@@ -22,6 +22,8 @@ DEFAULT_ENVS = 20
 class SamplerPool:
     """Divides `n_envs` environments among `workers` processes (0: inline), which start at the first batch."""
 
+    checkpointed = ("_starts",)
+
     def __init__(
         self, source: EnvSource, n_envs: int | None, workers: int | None, seed: int, log: Callable[[str], None]
     ) -> None:

@@ -64,22 +64,25 @@ class Sampler(Worker):
             self._first_cuts = [limit * agent_id // self._n_envs for agent_id in self._agent_ids]
             first = [env.reset(int(rng.integers(2**31))) for env, rng in zip(self._envs, self._rngs)]
             observations = np.array([self._source.spaces.observation.flatten_one(value) for value in first])
+            observations = observations.astype(self._policy.row_dtype)
+            self._memory = np.zeros((len(first), self._policy.memory_size), np.float32)
         paths, self._observations = self._roll_out(observations, steps, whole_episodes)
         return SamplingResult(paths, take_simulator_messages())
 
     def _roll_out(self, observations: np.ndarray, steps: int, whole_episodes: bool) -> tuple[list[Path], np.ndarray]:
-        policy, distribution, spaces = self._policy, self._policy.distribution, self._source.spaces
+        policy, spaces = self._policy, self._source.spaces
         flatten = spaces.observation.flatten_one
         seen, taken, dists = [], [], []
         rewards: list[list[float]] = [[] for _ in self._envs]
-        # For each environment: (end of the path, position in the episode there, next observation, the two flags).
-        ends: list[list[tuple[int, int, np.ndarray, bool, bool]]] = [[] for _ in self._envs]
+        # For each environment: (end of the path, position in the episode there, what comes next, the two flags).
+        ends: list[list[tuple[int, int, np.ndarray, np.ndarray, bool, bool]]] = [[] for _ in self._envs]
         running, t = dict(enumerate(self._envs)), 0
         while running:
             if t % steps == 0:
-                noise = np.stack([distribution.noise(rng, steps) for rng in self._rngs], axis=1)
-            dist = policy.dist_info(observations)
-            actions = distribution.sample(dist, noise[t % steps])
+                noise = np.stack([policy.noise(rng, steps) for rng in self._rngs], axis=1)
+            actions, dist, memory = policy.step(observations, self._memory, noise[t % steps])
+            if memory.size:
+                dist, self._memory = {**dist, "memory": self._memory}, memory.copy()
             seen.append(observations)
             taken.append(actions)
             dists.append(dist)
@@ -87,13 +90,15 @@ class Sampler(Worker):
             for index, env in list(running.items()):
                 observation, reward, terminated, truncated = env.step(clipped[index])
                 rewards[index].append(reward)
-                observations[index] = row = flatten(observation)
+                observations[index] = flatten(observation)
                 ended = terminated or truncated or (env.timestep == self._first_cuts[index] and not whole_episodes)
                 enough = t >= steps and (ended or not whole_episodes)
                 if ended or enough:
-                    ends[index].append((t, env.timestep, row, terminated, truncated))
+                    ends[index].append(
+                        (t, env.timestep, observations[index].copy(), memory[index], terminated, truncated)
+                    )
                 if ended:
-                    self._first_cuts[index] = 0
+                    self._first_cuts[index] = self._memory[index] = 0
                     observations[index] = flatten(env.reset())
                 if enough:
                     del running[index]
@@ -106,7 +111,7 @@ class Sampler(Worker):
         paths = []
         for index, agent_id in enumerate(self._agent_ids):
             start, earned = 0, np.array(rewards[index])
-            for end, timestep, last, terminated, truncated in ends[index]:
+            for end, timestep, last, memory, terminated, truncated in ends[index]:
                 rows = index, slice(start, end)
                 path = {
                     "observations": observations[rows],
@@ -120,6 +125,8 @@ class Sampler(Worker):
                     "truncated": truncated,
                     "agentid": agent_id,
                 }
+                if memory.size:
+                    path["next_memory"] = memory
                 if not (np.isfinite(last).all() and np.isfinite(path["observations"]).all()):
                     raise UsageError(f"Environment {agent_id} gave a NaN or infinite observation by step {timestep}.")
                 paths.append(path)

@@ -15,6 +15,8 @@ RECENT_EPISODES = 20
 class EpisodeTracker:
     """Joins the pieces into which batches cut episodes, so that only whole episodes are reported."""
 
+    checkpointed = ("_recent",)
+
     def __init__(self) -> None:
         self._open: dict[Any, np.ndarray] = {}
         self._recent: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)

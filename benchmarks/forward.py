@@ -1,0 +1,74 @@
+"""The noiseless return of each learner's last policy, with the default settings and the environment's reward.
+
+python benchmarks/forward.py --algos trpo ppo --envs CartPole-v1 Hopper-v5 --seeds 0 1 2
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import pathlib
+import statistics
+from typing import Any
+
+from common import RESULTS, print_row, read_results, run_missing
+
+from irl_lib.algos.assembly import ALGOS
+
+# (learner, environment): (steps, target for the median)
+CELLS = {
+    ("trpo", "CartPole-v1"): (50_000, 475),
+    ("trpo", "Hopper-v5"): (1_000_000, 2500),
+    ("trpo", "HalfCheetah-v5"): (1_000_000, 3000),
+    ("ppo", "CartPole-v1"): (50_000, 475),
+    ("ppo", "Hopper-v5"): (1_000_000, 2500),
+    ("ppo", "HalfCheetah-v5"): (1_000_000, 3000),
+    ("acktr", "CartPole-v1"): (200_000, 475),
+    ("acktr", "Hopper-v5"): (1_000_000, 2400),
+    ("acktr", "HalfCheetah-v5"): (1_000_000, 2000),
+    ("ppoc", "Hopper-v5"): (1_000_000, 2000),
+    ("ppoc", "HalfCheetah-v5"): (1_000_000, 1500),
+    ("ddpg", "Pendulum-v1"): (20_000, -200),
+    ("ddpg", "HalfCheetah-v5"): (200_000, 5000),
+    ("a3c", "CartPole-v1"): (500_000, 475),
+}
+
+
+def run(algo: str, env: str, seed: int) -> dict[str, Any]:
+    steps, _ = CELLS[algo, env]
+    # Inline sampling is the quickest way through a table, but A3C's asynchrony is part of what is measured.
+    with ALGOS[algo](env, seed=seed, workers=None if algo == "a3c" else 0) as model:
+        model.learn(steps, progress=False)
+        result = {"steps": steps, "return": round(model.evaluate()["mean_return"], 1)}
+    if algo == "ppoc":
+        result["first_option"] = round(statistics.mean(row["OptionShare_0"] for row in model.history[-8:]), 3)
+    return result
+
+
+def print_table(results: list[dict[str, Any]]) -> None:
+    print_row("Learner", "Environment", "Steps", "Return by seed, from 0", "Median", "Target")
+    print_row(*["---"] * 6)
+    for (algo, env), (steps, target) in CELLS.items():
+        rows = sorted((row["seed"], row["return"]) for row in results if (row["algo"], row["env"]) == (algo, env))
+        if rows:
+            median = statistics.median(value for _, value in rows)
+            print_row(algo, env, f"{steps:,}", ", ".join(f"{value:.0f}" for _, value in rows), f"{median:.0f}", target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    algos, envs = (list(dict.fromkeys(names)) for names in zip(*CELLS))
+    parser.add_argument("--algos", nargs="*", choices=algos, default=algos)
+    parser.add_argument("--envs", nargs="*", choices=envs, default=envs)
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--results", type=pathlib.Path, default=RESULTS / "forward.jsonl")
+    args = parser.parse_args()
+    keys = itertools.product(args.seeds, args.algos, args.envs)
+    runs = [dict(algo=algo, env=env, seed=seed) for seed, algo, env in keys if (algo, env) in CELLS]
+    run_missing(run, runs, args.results, args.jobs)
+    print_table(read_results(args.results))
+
+
+if __name__ == "__main__":
+    main()

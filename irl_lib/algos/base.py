@@ -1,0 +1,216 @@
+"""What all learners share: the samplers, the policy, the counters and the log."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import time
+from typing import TYPE_CHECKING, Any, ClassVar, Iterator
+
+import numpy as np
+
+from irl_lib.algos.learner import Learner
+from irl_lib.algos.model import Model, settings_of
+from irl_lib.envs.source import EnvSource
+from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
+from irl_lib.logger import Logger
+from irl_lib.policies import (
+    CategoricalMLPPolicy,
+    GatedCategoricalMLPPolicy,
+    GatedGaussianMLPPolicy,
+    GaussianMLPPolicy,
+    Policy,
+    ValueFunction,
+)
+from irl_lib.samplers.evaluation import check_same_spaces, evaluate_policy
+from irl_lib.samplers.paths import Path
+from irl_lib.samplers.pool import DEFAULT_ENVS, SamplerPool
+from irl_lib.samplers.statistics import EpisodeTracker, batch_statistics
+from irl_lib.settings import count, number, optional
+from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingTask
+
+if TYPE_CHECKING:
+    from irl_lib.algos.adversarial import AdversarialTrainer
+
+
+def default_policy_class(spaces: Spaces, gated: bool) -> type[Policy]:
+    """The policy for an action space."""
+    if spaces.action.kind == "Box":
+        return GatedGaussianMLPPolicy if gated else GaussianMLPPolicy
+    return GatedCategoricalMLPPolicy if gated else CategoricalMLPPolicy
+
+
+class Algorithm(Model):
+    """A learner. A subclass writes `step` and `step_against`.
+
+    `env` is an id, a function that makes an environment, or an instance, which runs inline as the only one.
+    """
+
+    seed: int = count(0, least=0)
+    n_envs: int | None = optional(count(None))
+    workers: int | None = optional(count(None, least=0))
+    max_pathlength: int | None = optional(count(None))
+    gamma: float = number(0.99, 0, 1)
+    eval_every: int | None = optional(count(None))
+    eval_episodes: int = count(5)
+
+    checkpointed: ClassVar[tuple[str, ...]] = ("policy", "rng", "iteration", "total_timesteps", "samplers", "_episodes")
+
+    def __init__(
+        self, env: Any, policy: Policy | None = None, *, env_kwargs: dict[str, Any] | None = None, **settings: Any
+    ) -> None:
+        super().__init__(**settings)
+        source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, self.max_pathlength)
+        self.spaces = source.spaces
+        self.logger = Logger()
+        self.samplers = self.make_samplers(source)
+        self.rng = np.random.default_rng([self.seed, 0, 0, 1])
+        self.iteration = 0
+        self.total_timesteps = 0
+        #: The share of the current `learn` call that is done, for schedules.
+        self.progress = 0.0
+        self.has_default_policy = policy is None
+        self.use_policy(policy or self.default_policy(self.spaces, gated=False)())
+        self._episodes = EpisodeTracker()
+        self._budget: tuple[int, int] | None = None
+        self._started: float | None = None
+
+    @classmethod
+    def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
+        """The policy's class if the user names none. `gated` asks for one that takes a discriminator's gate."""
+        return default_policy_class(spaces, gated)
+
+    @classmethod
+    def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> type[ValueFunction] | None:
+        """The value function's class if the user names none, or None if the learner takes none."""
+        return None
+
+    def default_envs(self) -> int:
+        """What `n_envs=None` stands for, unless there are more workers."""
+        return DEFAULT_ENVS
+
+    def make_samplers(self, source: EnvSource) -> SamplerPool:
+        """The pool, which starts its workers at the first batch."""
+        n_envs = self.n_envs or (None if source.is_instance else max(self.default_envs(), self.workers or 0))
+        return SamplerPool(source, n_envs, self.workers, self.seed, self.logger.log)
+
+    def check_policy(self, policy: Policy) -> None:
+        """Refuse a sized policy that this learner cannot train."""
+        if policy.trained_by:
+            raise UsageError(f"{type(self).__name__} cannot train a {type(policy).__name__}. Use {policy.trained_by}.")
+
+    @property
+    def algo(self) -> Algorithm:  # type: ignore[override]
+        return self
+
+    def use_policy(self, policy: Policy) -> None:
+        """Size a policy and take it, before the first step. One that is already sized keeps its weights."""
+        if hasattr(policy, "spaces"):
+            check_same_spaces(policy, self.samplers.source)
+        else:
+            policy.setup(self.spaces, np.random.default_rng([self.seed, 0, 0, 3]))
+        self.check_policy(policy)
+        self.policy = policy
+        self._before_new_gate: Policy | None = None
+
+    @property
+    def trained_policy(self) -> Policy:
+        """The policy to evaluate and save: `policy`, but with the gate that it last trained under."""
+        return self._before_new_gate or self.policy
+
+    def step_against(self, trainer: AdversarialTrainer) -> tuple[int, list[Path]]:
+        """One iteration on the trainer's reward, in which its discriminator learns too."""
+        raise NotImplementedError
+
+    def step_scale(self) -> float:
+        """How far the policy may move at this point of the run, as a share of the most. It also limits a new gate."""
+        return 1.0
+
+    def free_graphs(self) -> None:
+        """Drop the graphs, which are built again when needed."""
+
+    def _begin_iteration(self) -> None:
+        """Start the clock, and set `progress`."""
+        self._started = self._started or time.perf_counter()
+        start, end = self._budget or (self.total_timesteps, np.inf)
+        self.progress = (self.total_timesteps - start) / (end - start)
+
+    def _log(self, paths: list[Path], steps: int, stats: dict[str, Any]) -> None:
+        """Write the row of an iteration that the counters already include."""
+        assert self._started is not None
+        row = {"Iteration": self.iteration, "TotalTimesteps": self.total_timesteps, "Timesteps": steps}
+        row.update(self._episodes.update(paths), **batch_statistics(paths))
+        every = self.eval_every
+        if every:
+            due = self.total_timesteps // every > (self.total_timesteps - steps) // every
+            result: Any = self.evaluate(self.eval_episodes) if due else {}
+            row.update(EvalAverageReturn=result.get("mean_return"), EvalStdReturn=result.get("std_return"))
+        elapsed = time.perf_counter() - self._started
+        self.logger.record_all({**row, "ElapsedSeconds": elapsed, **stats, **self.logger.take_row()})
+        self.logger.dump_tabular()
+
+    def _ask_learner(self, code: str, **extra_params: Any) -> LearnerResult:
+        return Learner(self)(LearnerTask(code, extra_params))
+
+    @contextlib.contextmanager
+    def budget(self, steps: int) -> Iterator[None]:
+        """Tell schedules, and the sampling ahead, how many steps are to come."""
+        self._budget = self.total_timesteps, self.total_timesteps + steps
+        try:
+            yield
+        finally:
+            self._budget = None
+
+    def get_param_values(self) -> np.ndarray:
+        """The policy's trainable weights as one vector."""
+        return self.policy.get_param_values()
+
+    def set_param_values(self, values: np.ndarray) -> None:
+        """Give the policy weights from `get_param_values`."""
+        self._ask_learner(LearnerTask.PUT_PARAMS_CODE, weights=values)
+        self._before_new_gate = None
+
+    def set_external_parameters(self, values: Any) -> None:
+        """Give a discriminator's gate to the learner and every sampler. None changes nothing."""
+        if values is None:
+            return
+        self._keep_trained_policy()
+        self._ask_learner(LearnerTask.SET_EXTERNAL_POLICY_VALUES, values=values)
+        self.samplers.broadcast(SamplingTask(SamplingTask.SET_EXTERNAL_POLICY_VALUES, {"values": values}))
+
+    def rebuild_net(self, extra_options: int = 1, stop_old_option_gradients: bool = False) -> None:
+        """Add options to a gated policy. The old ones keep their weights, and may be frozen."""
+        change = {
+            "extra_options": count(1).check("extra_options", extra_options),
+            "stop_old_option_gradients": stop_old_option_gradients,
+        }
+        self._keep_trained_policy()
+        weights = self._ask_learner(LearnerTask.REBUILD_NET, **change).policy
+        self.samplers.broadcast(SamplingTask(SamplingTask.REBUILD_NET, {**change, "weights": weights}))
+
+    def _keep_trained_policy(self) -> None:
+        if self.iteration and self._before_new_gate is None:
+            self._before_new_gate = copy.deepcopy(self.policy)
+
+    def set_env(self, env: Any, env_kwargs: dict[str, Any] | None = None) -> None:
+        """Go on in another environment with the same spaces."""
+        source = EnvSource(env, env_kwargs, self.max_pathlength)
+        check_same_spaces(self.policy, source)
+        self.samplers.set_env(source)
+
+    def evaluate(self, episodes: int = 10, seed: int = 0, deterministic: bool = True) -> dict[str, float]:
+        source = self.samplers.source
+        if source.is_instance:
+            self.samplers.set_env(source)  # evaluation takes over the episode in flight
+        return evaluate_policy(self.trained_policy, source, episodes, seed, deterministic)
+
+    def get_config(self) -> dict[str, Any]:
+        settings = settings_of(algo=self, policy=self.trained_policy)
+        return {"method": None, **self.samplers.source.describe(), "settings": settings}
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.logger.close)
+            stack.callback(self.free_graphs)
+            self.samplers.close()
