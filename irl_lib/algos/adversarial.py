@@ -11,6 +11,7 @@ import numpy as np
 from irl_lib.algos.absorbing import AbsorbingStates
 from irl_lib.algos.base import Algorithm
 from irl_lib.algos.model import Model, settings_of
+from irl_lib.demos.layouts import check_paths
 from irl_lib.demos.transitions import to_transitions
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, transition_rows
 from irl_lib.nn.ops import NUMPY
@@ -44,11 +45,14 @@ class AdversarialTrainer(Model):
     def __init__(self, algo: Algorithm, discriminator: Discriminator, experts: Any, **settings: Any) -> None:
         super().__init__(**settings)
         self.algo, self.discriminator, self.logger = algo, discriminator, algo.logger
+        getattr(algo, "check_reward", lambda _: None)(discriminator)
         self._rng = np.random.default_rng([algo.seed, 0, 0, 4])
         if not hasattr(discriminator, "spaces"):
             discriminator.setup(algo.spaces, np.random.default_rng([algo.seed, 0, 0, 5]))
+        #: The demonstrations, as checked paths.
+        self.experts = check_paths(experts, discriminator.needs_actions)
         demos = to_transitions(
-            experts,
+            self.experts,
             algo.spaces,
             need_actions=discriminator.needs_actions,
             need_next=discriminator.needs_next_observations,

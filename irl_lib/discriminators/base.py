@@ -21,6 +21,10 @@ class Discriminator(Configurable):
 
     #: What a checkpoint holds beside `get_state`.
     checkpointed: ClassVar[tuple[str, ...]] = ()
+    #: Whether `step` takes `log_probs`: the current policy's log π(a|s) of both sides' rows.
+    needs_log_probs: ClassVar[bool] = False
+    #: Whether `step` takes `episodes`: for each row, a number that the rows of one episode share.
+    needs_episodes: ClassVar[bool] = False
 
     @property
     def needs_actions(self) -> bool:
