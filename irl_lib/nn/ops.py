@@ -71,6 +71,21 @@ class Ops:
     def stop_gradient(self, x: Array) -> Array:
         return x
 
+    def conv2d(self, x: Array, kernel: Array, stride: int = 1) -> Array:
+        """(N, H, W, C) images and an (h, w, C, F) kernel -> (N, ⌈H/stride⌉, ⌈W/stride⌉, F).
+
+        The padding is TensorFlow's SAME: zeros on both sides, and the odd one at the end.
+        """
+        (rows, height, width, channels), window = x.shape, kernel.shape[:2]
+        places = [-(-length // stride) for length in (height, width)]
+        extra = [max((n - 1) * stride + size - length, 0) for n, size, length in zip(places, window, (height, width))]
+        padded = np.zeros((rows, height + extra[0], width + extra[1], channels), x.dtype)
+        padded[:, extra[0] // 2 :, extra[1] // 2 :][:, :height, :width] = x
+        image, down, across, channel = padded.strides
+        strides = image, down * stride, across * stride, down, across, channel
+        patches = np.lib.stride_tricks.as_strided(padded, (rows, *places, *window, channels), strides)
+        return np.tensordot(patches, kernel, 3)
+
 
 class TensorFlowOps(Ops):
     """The same operations on tensors. Making one imports TensorFlow."""
@@ -97,6 +112,7 @@ class TensorFlowOps(Ops):
             zeros_like=tf.zeros_like,
             one_hot=lambda index, depth: tf.one_hot(tf.cast(index, tf.int32), depth),
             stop_gradient=tf.stop_gradient,
+            conv2d=lambda x, kernel, stride=1: tf.nn.conv2d(x, kernel, [1, stride, stride, 1], "SAME"),
         )
 
 
