@@ -67,5 +67,6 @@ def restore(target: Any, tree: Any) -> Any:
     if isinstance(target, collections.deque):
         return collections.deque(tree, target.maxlen)
     if isinstance(target, (list, tuple)):
-        return type(target)(restore(old, entry) for old, entry in zip([*target, *[None] * len(tree)], tree))
+        entries = [restore(old, entry) for old, entry in zip([*target, *[None] * len(tree)], tree)]
+        return getattr(target, "_make", type(target))(entries)
     return tree

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from irl_lib.algos.base import Algorithm
+from irl_lib.algos.option_critic import OptionCritic
+from irl_lib.algos.ppo import PPO
 from irl_lib.algos.presets import preset_settings
 from irl_lib.algos.trpo import TRPO
 from irl_lib.discriminators.base import Discriminator
@@ -13,7 +15,7 @@ from irl_lib.errors import UsageError
 from irl_lib.policies import Policy, ValueFunction
 from irl_lib.settings import unknown_name
 
-ALGOS = {"trpo": TRPO}
+ALGOS: dict[str, type[Algorithm]] = {"trpo": TRPO, "ppo": PPO, "ppoc": OptionCritic}
 
 _FAMILIES: dict[str, Any] = {
     "algo": Algorithm,

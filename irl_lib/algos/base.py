@@ -11,6 +11,7 @@ import numpy as np
 
 from irl_lib.algos.learner import Learner
 from irl_lib.algos.model import Model, settings_of
+from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
@@ -99,6 +100,9 @@ class Algorithm(Model):
         """Refuse a sized policy that this learner cannot train."""
         if policy.trained_by:
             raise UsageError(f"{type(self).__name__} cannot train a {type(policy).__name__}. Use {policy.trained_by}.")
+
+    def check_reward(self, discriminator: Discriminator) -> None:
+        """Refuse a source of reward that this learner cannot learn from."""
 
     @property
     def algo(self) -> Algorithm:  # type: ignore[override]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from irl_lib.logger import Logger
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.nn.params import with_prefix
-from irl_lib.policies import MLPValueFunction, Policy, ValueFunction
+from irl_lib.policies import MLPConstrainedValueFunction, MLPValueFunction, Policy, ValueFunction
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import count, flag, number
 from irl_lib.workers.tasks import LearnerResult, LearnerTask
@@ -40,6 +40,8 @@ class OnPolicyAlgorithm(Algorithm):
     lam: float = number(0.95, 0, 1)
 
     checkpointed = ("value_function",)
+    #: Whether `loss` has a term for an `MLPConstrainedValueFunction`.
+    trains_constrained_values: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -56,6 +58,8 @@ class OnPolicyAlgorithm(Algorithm):
         usual = self.default_value_function(self.spaces, type(self.policy))
         if value_function and not usual:
             raise UsageError(f"{type(self.policy).__name__} predicts its own values, so leave out value_function.")
+        if isinstance(value_function, MLPConstrainedValueFunction) and not self.trains_constrained_values:
+            raise UsageError("MLPConstrainedValueFunction trains in PPO's loss. Use PPO, or MLPValueFunction.")
         #: None if the policy predicts the values.
         self.value_function: Any = value_function or (usual() if usual else None)
         if self.value_function:

@@ -44,16 +44,19 @@ class MinibatchAdam:
         params: Arrays,
         data: Arrays,
         indices: np.ndarray | Arrays,
-        learning_rate: float,
+        learning_rate: float | np.ndarray,
         constants: Arrays | None = None,
         weight_limit: float = np.inf,
     ) -> tuple[Arrays, dict[str, np.ndarray]]:
         """Take one update per row of `indices`, on those rows of `data` joined with `constants`.
 
-        `indices` may also be a dict that gives each array of `data` its own. Weights are clipped to ±`weight_limit`
-        after each update. Returns the new parameters, and the means over the updates of the statistics and of `Loss`.
+        `indices` may also be a dict that gives each array of `data` its own, and `learning_rate` a flat vector with
+        one for each weight. Weights are clipped to ±`weight_limit` after each update.
+        Returns the new parameters, and the means over the updates of the statistics and of `Loss`.
         """
         theta = flatten(params)
+        if self.moments and self.moments["m"].shape != theta.shape:
+            self.reset()  # the network has grown
         self._like = params
         state = {"theta": theta, **(self.moments or {"m": 0 * theta, "v": 0 * theta, "t": 0.0})}
         fixed = {**(constants or {}), "_learning_rate": learning_rate, "_weight_limit": weight_limit}
@@ -63,11 +66,12 @@ class MinibatchAdam:
         for part in [slice(None)] if self._compile else [slice(i, i + 1) for i in range(updates)]:
             state, stats = self._function({**state, **fixed}, data, {name: rows[part] for name, rows in plan.items()})
             log.append(stats)
-        theta = state.pop("theta")
-        if not np.isfinite(theta).all():
-            raise FloatingPointError("An Adam update gave NaN or infinite weights. Check the loss and its inputs.")
-        self.moments = state
-        return unflatten(theta, params), unflatten(np.concatenate(log).mean(axis=0), self._stats_like)
+        means = unflatten(np.concatenate(log).mean(axis=0), self._stats_like)
+        if not all(np.isfinite(values).all() for values in (means["Loss"], *state.values())):
+            culprit = getattr(self._loss, "__qualname__", "A loss")
+            raise FloatingPointError(f"{culprit} or its gradient is NaN or infinite, so the update was rejected.")
+        theta, self.moments = state.pop("theta"), state
+        return unflatten(theta, params), means
 
     def reset(self) -> None:
         """Forget the moments and the graph, after the network has changed shape."""

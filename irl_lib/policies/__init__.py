@@ -3,14 +3,18 @@
 from irl_lib.policies.base import Policy
 from irl_lib.policies.gated import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy
 from irl_lib.policies.mlp import CategoricalMLPPolicy, GaussianMLPPolicy
-from irl_lib.policies.value import LinearVF, MLPValueFunction, ValueFunction
+from irl_lib.policies.option_critic import CategoricalOptionPolicy, GaussianOptionPolicy
+from irl_lib.policies.value import LinearVF, MLPConstrainedValueFunction, MLPValueFunction, ValueFunction
 
 __all__ = [
     "CategoricalMLPPolicy",
+    "CategoricalOptionPolicy",
     "GatedCategoricalMLPPolicy",
     "GatedGaussianMLPPolicy",
     "GaussianMLPPolicy",
+    "GaussianOptionPolicy",
     "LinearVF",
+    "MLPConstrainedValueFunction",
     "MLPValueFunction",
     "Policy",
     "ValueFunction",

@@ -73,9 +73,11 @@ class Policy(Configurable):
 
     def dist_info(self, observations: np.ndarray) -> Arrays:
         """The action distribution for (N, size) flat observations."""
-        if self.uses_tensorflow:
-            return self._session(self.params, self.inputs(observations))
-        return self.forward(NUMPY, self.params, self.inputs(observations))
+        return self.evaluate_inputs(self.inputs(observations))
+
+    def evaluate_inputs(self, inputs: Arrays) -> Arrays:
+        """`forward` with the current weights, from NumPy arrays to NumPy arrays."""
+        return self._session(self.params, inputs) if self.uses_tensorflow else self.forward(NUMPY, self.params, inputs)
 
     def _forward_in_graph(self, params: Arrays, inputs: Arrays) -> Arrays:
         return self.forward(TensorFlowOps(), params, inputs)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Dict
+from typing import Any, ClassVar, Dict, NamedTuple
 
 import numpy as np
 
 from irl_lib.envs.spaces import Spaces
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.layers import INITIALIZERS, half_squared_kernels, init_mlp, mlp
-from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, TensorFlowOps
+from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import flat_gradient, flatten, unflatten
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
@@ -66,20 +66,93 @@ class LinearVF(ValueFunction):
         self.coeffs = np.linalg.solve(gram, features.T @ batch["returns"])
 
 
-class MLPValueFunction(ValueFunction):
+class Units(NamedTuple):
+    """value = output·scale + shift, so that a network need not learn the rewards' size."""
+
+    shift: float = 0.0
+    scale: float = 1.0
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.shift) / self.scale
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.astype(np.float64) * self.scale + self.shift
+
+    def fitted(self, targets: np.ndarray, params: Arrays, first: bool) -> tuple[Units, Arrays]:
+        """The targets' units, and a layer `value/out` that predicts the same in them (van Hasselt et al. 2016).
+
+        At `first` the predictions are worth nothing, so they move with the units.
+        """
+        shift, scale = float(targets.mean()), float(targets.std())
+        if first:
+            return Units(shift, scale or 1.0), params
+        # Equal targets must not shrink the unit to nothing.
+        scale = max(scale, 0.9 * self.scale, 1e-6)
+        kernel = params["value/out/kernel"] * (self.scale / scale)
+        bias = (params["value/out/bias"] * self.scale + self.shift - shift) / scale
+        return Units(shift, scale), {**params, "value/out/kernel": kernel, "value/out/bias": bias}
+
+
+class _NetworkValueFunction(ValueFunction):
     """A network on the state and the elapsed share of the time limit.
 
-    It is fitted to `mixfrac`·target + (1 − `mixfrac`)·old prediction. With `normalize` it sees standardised states
-    and predicts standardised targets, so that the rewards' scale does not matter.
+    With `normalize` it sees standardised states and predicts standardised targets.
     """
 
     hidden_sizes: tuple[int, ...] = sizes(64, 64)
     activation: str = choice(*ACTIVATIONS)
     initializer: str = choice(*INITIALIZERS)
     target: str = choice("lambda_returns", "returns")
+    normalize: bool = flag(True)
+
+    checkpointed: ClassVar[tuple[str, ...]] = ("params", "_ob_rms", "_units")
+
+    def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        super().setup(spaces, rng)
+        widths = [spaces.observation.size + 1, *self.hidden_sizes, 1]
+        self.params = init_mlp(rng, "value", widths, self.initializer, output_norm=0.1)
+        self._ob_rms = RunningMeanStd(spaces.observation.size)
+        self._units = Units()
+
+    def _features(self, path: Path) -> np.ndarray:
+        states = self._ob_rms(path["observations"]) if self.normalize else path["observations"]
+        return np.hstack([states, (path["timesteps"][:, None] / self.spaces.max_pathlength).astype(np.float32)])
+
+    def _outputs(self, ops: Ops, params: Arrays, features: Array) -> Array:
+        return mlp(ops, params, "value", features, self.activation)[:, 0]
+
+    def predict(self, path: Path) -> np.ndarray:
+        return self._units.decode(self._outputs(NUMPY, self.params, self._features(path)))
+
+    def _training_data(self, batch: Path, targets: np.ndarray) -> Arrays:
+        if self.normalize:
+            self._units, self.params = self._units.fitted(targets, self.params, first=not self._ob_rms.count)
+            self._ob_rms.update(batch["observations"])
+        return {"features": self._features(batch), "targets": self._units.encode(targets)}
+
+
+class MLPConstrainedValueFunction(_NetworkValueFunction):
+    """A network that trains in PPO's own loss, which stops paying for a move beyond the clip range."""
+
+    def make_batch(self, paths: list[Path]) -> Arrays:
+        """`features`, `targets`, and the network's `old` outputs."""
+        batch = _joined(paths, "observations", "timesteps", self.target)
+        data = self._training_data(batch, batch[self.target])
+        return {**data, "old": self._outputs(NUMPY, self.params, data["features"])}
+
+    def constrained_loss(self, params: Arrays, batch: Arrays, clip_range: Array) -> Array:
+        """mean max((V − R)², (V_old + clip(V − V_old, ±clip range) − R)²), as a tensor."""
+        ops = TensorFlowOps()
+        values = self._outputs(ops, params, batch["features"])
+        held = batch["old"] + ops.clip(values - batch["old"], -clip_range, clip_range)
+        return ops.mean(ops.maximum((values - batch["targets"]) ** 2, (held - batch["targets"]) ** 2))
+
+
+class MLPValueFunction(_NetworkValueFunction):
+    """A network that is fitted to `mixfrac`·target + (1 − `mixfrac`)·old prediction."""
+
     mixfrac: float = number(1.0, 0, 1)
     l2_penalty_weight: float = number(0.0)
-    normalize: bool = flag(True)
     optimizer: str = choice("adam", "lbfgs")
     learning_rate: float = positive(1e-3)
     epochs: int = count(5)
@@ -88,30 +161,18 @@ class MLPValueFunction(ValueFunction):
     compile: bool = flag(True)
     xla: bool = flag(False)
 
-    checkpointed = ("params", "_rng", "_ob_rms", "_shift", "_scale", "_adam")
+    checkpointed = ("_rng", "_adam")
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         super().setup(spaces, rng)
-        widths = [spaces.observation.size + 1, *self.hidden_sizes, 1]
-        self.params = init_mlp(rng, "value", widths, self.initializer, output_norm=0.1)
         self._rng = rng
-        self._ob_rms = RunningMeanStd(spaces.observation.size)
-        self._shift, self._scale = 0.0, 1.0
         self._adam = MinibatchAdam(self.loss, self.compile, self.xla)
         self._loss_and_gradient = GraphFunction(self._build_loss_and_gradient)
-
-    def _features(self, path: Path) -> np.ndarray:
-        states = self._ob_rms(path["observations"]) if self.normalize else path["observations"]
-        return np.hstack([states, (path["timesteps"][:, None] / self.spaces.max_pathlength).astype(np.float32)])
-
-    def predict(self, path: Path) -> np.ndarray:
-        outputs = mlp(NUMPY, self.params, "value", self._features(path), self.activation)[:, 0]
-        return outputs.astype(np.float64) * self._scale + self._shift
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """The mean squared error on `batch["features"]` and `batch["targets"]`, and the L2 penalty."""
         ops = TensorFlowOps()
-        error = mlp(ops, params, "value", batch["features"], self.activation)[:, 0] - batch["targets"]
+        error = self._outputs(ops, params, batch["features"]) - batch["targets"]
         penalty = self.l2_penalty_weight * half_squared_kernels(ops, params) if self.l2_penalty_weight else 0.0
         return ops.mean(error * error) + penalty, {}
 
@@ -120,25 +181,12 @@ class MLPValueFunction(ValueFunction):
         targets = batch[self.target]
         if self.mixfrac < 1:
             targets = self.mixfrac * targets + (1 - self.mixfrac) * self.predict(batch)
-        if self.normalize:
-            self._rescale(float(targets.mean()), float(targets.std()))
-            self._ob_rms.update(batch["observations"])
-        data = {"features": self._features(batch), "targets": (targets - self._shift) / self._scale}
+        data = self._training_data(batch, targets)
         if self.optimizer == "lbfgs":
             self._fit_lbfgs(data)
         else:
             indices = shuffled_minibatches(self._rng, len(targets), self.batch_size, self.epochs)
             self.params, _ = self._adam.run(self.params, data, indices, self.learning_rate)
-
-    def _rescale(self, shift: float, scale: float) -> None:
-        """Change the output's units without changing the predictions (van Hasselt et al. 2016)."""
-        if self._ob_rms.count:
-            # Equal targets must not shrink the unit to nothing.
-            scale = max(scale, 0.9 * self._scale, 1e-6)
-            kernel = self.params["value/out/kernel"] * (self._scale / scale)
-            bias = (self.params["value/out/bias"] * self._scale + self._shift - shift) / scale
-            self.params = {**self.params, "value/out/kernel": kernel, "value/out/bias": bias}
-        self._shift, self._scale = shift, scale or 1.0
 
     def _build_loss_and_gradient(self, params: Arrays, batch: Arrays) -> tuple[Array, Array]:
         loss, _ = self.loss(params, batch)

@@ -32,17 +32,26 @@ def discount(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 
 def add_advantages(paths: list[Path], value_function: ValueFunction, gamma: float, lam: float) -> None:
+    """`add_estimates`, with the paths' rewards and the function's values."""
+    timesteps = concatenate(paths, "timesteps")
+    baseline = value_function.predict({"observations": concatenate(paths, "observations"), "timesteps": timesteps})
+    after = {
+        "observations": np.array([path["next_observations"][-1] for path in paths]),
+        "timesteps": np.array([path["timesteps"][-1] + 1 for path in paths]),
+    }
+    add_estimates(paths, concatenate(paths, "rewards"), baseline, value_function.predict(after), gamma, lam)
+
+
+def add_estimates(
+    paths: list[Path], rewards: np.ndarray, baseline: np.ndarray, bootstrap: np.ndarray, gamma: float, lam: float
+) -> None:
     """Give each path `baseline`, `returns`, `lambda_returns` and `advantage`, the last not yet standardised.
 
     δ_t = r_t + γV(s_{t+1}) − V(s_t), with V = 0 after a termination only. The advantage is δ discounted by γλ.
+    `rewards` and `baseline` have a row per step, and `bootstrap` is V after each path's last step.
     """
-    rewards, timesteps = concatenate(paths, "rewards"), concatenate(paths, "timesteps")
     last = np.cumsum([len(path["rewards"]) for path in paths]) - 1
-    baseline = value_function.predict({"observations": concatenate(paths, "observations"), "timesteps": timesteps})
-    after = np.array([path["next_observations"][-1] for path in paths])
-    bootstrap = value_function.predict({"observations": after, "timesteps": timesteps[last] + 1})
     bootstrap = np.where([path["terminated"] for path in paths], 0, bootstrap)
-
     next_values, goes_on = np.roll(baseline, -1), np.ones(len(rewards))
     next_values[last], goes_on[last] = bootstrap, 0
     advantage = discount(rewards + gamma * next_values - baseline, gamma * lam * goes_on)

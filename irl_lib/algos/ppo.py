@@ -1,0 +1,133 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from irl_lib.algos.on_policy import OnPolicyAlgorithm
+from irl_lib.errors import UsageError
+from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
+from irl_lib.nn.params import under_prefix, with_prefix
+from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
+from irl_lib.policies.base import Policy
+from irl_lib.policies.gated import GatedMLPPolicy
+from irl_lib.policies.value import MLPConstrainedValueFunction
+from irl_lib.samplers.paths import Path, add_advantages
+from irl_lib.settings import choice, count, flag, number, optional, positive
+
+_LEAST_SCALE = 0.01
+_HALVING_STEPS = 500_000
+_VALUE = "value_function"
+
+
+def clipped_surrogate(ops: Ops, ratio: Array, advantage: Array, clip_range: Array) -> Array:
+    """−min(ratio·advantage, clip(ratio, 1 ± clip range)·advantage), entry by entry."""
+    return -ops.minimum(ratio * advantage, ops.clip(ratio, 1 - clip_range, 1 + clip_range) * advantage)
+
+
+class PPO(OnPolicyAlgorithm):
+    """Takes `optim_epochs` passes of Adam over each batch, on a loss that stops paying for a move beyond `clip_param`.
+
+    `schedule` scales both the learning rate and the clip range. `linear` falls until `max_timesteps`,
+    by default the end of the `learn` call.
+    """
+
+    clip_param: float = positive(0.2)
+    entcoeff: float = number(0.0)
+    optim_epochs: int = count(10)
+    optim_batchsize: int = count(250)
+    learning_rate: float = positive(1e-3)
+    schedule: str = choice("linear", "constant", "quadratic")
+    max_timesteps: int | None = optional(count(None))
+    use_specialization: bool = flag(False)
+    compile: bool = flag(True)
+    xla: bool = flag(False)
+
+    checkpointed = ("_adam",)
+    trains_constrained_values = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.max_timesteps and self.schedule != "linear":
+            raise UsageError("max_timesteps is where the linear schedule ends, so it needs schedule='linear'.")
+        self._adam = MinibatchAdam(self.loss, self.compile, self.xla)
+
+    def check_policy(self, policy: Policy) -> None:
+        super().check_policy(policy)
+        if self.use_specialization and not isinstance(policy, GatedMLPPolicy):
+            raise UsageError(f"use_specialization needs a gated policy, not a {type(policy).__name__}.")
+
+    def step_scale(self) -> float:
+        if self.schedule == "linear":
+            done = self.total_timesteps / self.max_timesteps if self.max_timesteps else self.progress
+            return max(1 - done, _LEAST_SCALE)
+        return 0.5 ** (self.total_timesteps // _HALVING_STEPS) if self.schedule == "quadratic" else 1.0
+
+    @property
+    def _trains_values(self) -> bool:
+        return isinstance(self.value_function, MLPConstrainedValueFunction)
+
+    def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
+        """The clipped surrogate − `entcoeff`·entropy on a minibatch, and the values to log, as tensors.
+
+        `batch["clip_range"]` is the scheduled one. A constrained value function has its weights in `params`,
+        and its arrays in `batch`, as `value_function/…`.
+        """
+        ops, distribution = TensorFlowOps(), self.policy.distribution
+
+        def surrogate_of(dist: Arrays) -> Array:
+            ratio = ops.exp(distribution.log_prob(ops, dist, batch["actions"]) - batch["sampled_log_prob"])
+            return clipped_surrogate(ops, ratio, batch["advantage"], batch["clip_range"])
+
+        dist = self.policy.forward(ops, params, batch)
+        if self.use_specialization:
+            policy: Any = self.policy
+            dists = policy.option_dists(ops, params, batch)
+            rows = [surrogate_of({name: dists[name][:, k] for name in dists}) for k in range(policy.num_options)]
+            surrogate = ops.mean(dist["gate_dist"] * ops.concat([row[:, None] for row in rows]))
+        else:
+            surrogate = ops.mean(surrogate_of(dist))
+        loss, stats = surrogate, {"SurrogateLoss": surrogate}
+        if self._trains_values:
+            values = under_prefix(_VALUE, params), under_prefix(_VALUE, batch)
+            stats["ValueLoss"] = self.value_function.constrained_loss(*values, batch["clip_range"])
+            loss = 0.5 * surrogate + 0.5 * stats["ValueLoss"]
+        if self.entcoeff:
+            loss -= self.entcoeff * ops.mean(distribution.entropy(ops, dist))
+        return loss, stats
+
+    def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
+        add_advantages(paths, self.value_function, self.gamma, self.lam)
+        batch = self.make_batch(paths)
+        if self._trains_values:
+            return self._update({**batch, **with_prefix(_VALUE, self.value_function.make_batch(paths))})
+        with self.fitting_values(paths):
+            return self._update(batch)
+
+    def _learning_rates(self) -> float | np.ndarray:
+        """One for all weights, or one for each."""
+        return self.learning_rate
+
+    def _update(self, batch: Arrays) -> dict[str, Any]:
+        policy, scale = self.policy, self.step_scale()
+        params = {**policy.params, **with_prefix(_VALUE, self.value_function.params if self._trains_values else {})}
+        indices = shuffled_minibatches(self.rng, len(batch["actions"]), self.optim_batchsize, self.optim_epochs)
+        constants = {"clip_range": self.clip_param * scale}
+        params, stats = self._adam.run(params, batch, indices, self._learning_rates() * scale, constants)
+        policy.params = {name: params[name] for name in policy.params}
+        if self._trains_values:
+            self.value_function.params = under_prefix(_VALUE, params)
+        dist = policy.evaluate_inputs(batch)
+        return {
+            **stats,
+            "Entropy": policy.distribution.entropy(NUMPY, dist).mean(),
+            "KLDifference": policy.distribution.kl(NUMPY, under_prefix("old", batch), dist).mean(),
+            "LearningRate": self.learning_rate * scale,
+            "ClipRange": constants["clip_range"],
+        }
+
+    def free_graphs(self) -> None:
+        super().free_graphs()
+        self._adam.close()
