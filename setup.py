@@ -16,6 +16,7 @@ setup(
     python_requires=">=3.7",
     install_requires=[
         "cloudpickle>=2",
+        "filelock>=3.12",
         "gymnasium>=0.28.1",
         "h5py",
         "loky>=3.4.1",

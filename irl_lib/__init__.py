@@ -6,14 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from irl_lib.algos.checkpoints import load
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.errors import DemonstrationError, UsageError, WorkerError
     from irl_lib.runs.folder import load_policy
 
 __version__ = "0.1.0"
-__all__ = ["DemonstrationError", "UsageError", "WorkerError", "load_expert_rollouts", "load_policy"]
+__all__ = ["DemonstrationError", "UsageError", "WorkerError", "load", "load_expert_rollouts", "load_policy"]
 
-_HOMES = {"load_expert_rollouts": "demos", "load_policy": "runs.folder"}
+_HOMES = {"load": "algos.checkpoints", "load_expert_rollouts": "demos", "load_policy": "runs.folder"}
 
 
 def __getattr__(name: str) -> Any:

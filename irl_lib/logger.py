@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import errno
 import os
 import pathlib
 import sys
@@ -14,6 +15,8 @@ import time
 from typing import Any, Dict, Iterator, Optional, TextIO, Union
 
 import numpy as np
+
+from irl_lib.errors import UsageError
 
 __all__ = [
     "Logger",
@@ -95,6 +98,16 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
+@contextlib.contextmanager
+def _naming_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UsageError(f"Cannot write the logs: {error.strerror}.") from error
+
+
 class Logger:
     """Keeps `messages` and the `history` of rows, and passes each to its outputs."""
 
@@ -119,8 +132,9 @@ class Logger:
     def log(self, message: str) -> None:
         """Write a message, behind the time and the prefixes."""
         self.messages.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} | {''.join(self._prefixes)}{message}")
-        for output in self.outputs:
-            output.write_message(self.messages[-1])
+        with _naming_a_full_disk():
+            for output in self.outputs:
+                output.write_message(self.messages[-1])
 
     def push_prefix(self, text: str) -> None:
         """Put `text` before each message until `pop_prefix`."""
@@ -162,8 +176,9 @@ class Logger:
         row = self.take_row()
         if row:
             self.history.append(row)
-            for output in self.outputs:
-                output.write_row(row)
+            with _naming_a_full_disk():
+                for output in self.outputs:
+                    output.write_row(row)
         return row
 
     def close(self) -> None:

@@ -24,13 +24,14 @@ _FAMILIES: dict[str, Any] = {
     "discriminator": Discriminator,
 }
 _GATE_SETTINGS = ("num_options", "gate_hidden_sizes")
+_SHARED_IF_BARE = (*_GATE_SETTINGS, "use_shared_layer", "compile", "xla")
 
 
 class Assembly:
     """Sorts settings to the parts `algo`, `policy`, `value_function` and any `more_parts` (by their default classes).
 
     A key is `part.name`, or a bare name that one part has. The key `part` itself takes a class, the name of one,
-    or a dict of that part's settings.
+    or a dict of that part's settings. With `share`, the gate's settings go to all parts that have them.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class Assembly:
         preset: str | None = None,
         method: str | None = None,
         more_parts: dict[str, Any] | None = None,
+        share: bool = True,
     ) -> None:
+        self._share = share
         settings = _spread(settings)
         self._classes: dict[str, Any] = {"algo": TRPO, **(more_parts or {})}
         for part in _FAMILIES:
@@ -52,7 +55,7 @@ class Assembly:
         settings = {_usual_name(key, algo.aliases): value for key, value in settings.items()}
         limit = settings.get("max_pathlength", settings.get("algo.max_pathlength"))
         limit = Algorithm.declared_settings()["max_pathlength"].check("max_pathlength", limit)
-        self._source = EnvSource(env, env_kwargs, limit)
+        self._source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
         if "discriminator" in self._classes:
             gated = "num_options" in self._declared("discriminator")
         else:
@@ -80,7 +83,7 @@ class Assembly:
     def _owners(self, key: str) -> list[str]:
         prefix, _, name = key.rpartition(".")
         owners = [part for part in self._classes if name in self._declared(part)]
-        shared = name in _GATE_SETTINGS or (not prefix and name in ("use_shared_layer", "compile", "xla"))
+        shared = name in _SHARED_IF_BARE if not prefix else self._share and name in _GATE_SETTINGS
         if prefix and prefix not in owners:
             owners = []
         elif prefix and not shared:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import time
-from typing import TYPE_CHECKING, Any, ClassVar, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.logger import Logger
+from irl_lib.nn.ops import Arrays
 from irl_lib.policies import (
     CategoricalMLPPolicy,
     GatedCategoricalMLPPolicy,
@@ -55,8 +56,14 @@ class Algorithm(Model):
     gamma: float = number(0.99, 0, 1)
     eval_every: int | None = optional(count(None))
     eval_episodes: int = count(5)
+    checkpoint_seconds: float = number(120.0)
 
-    checkpointed: ClassVar[tuple[str, ...]] = ("policy", "rng", "iteration", "total_timesteps", "samplers", "_episodes")
+    #: What the training loop counts. The rest of a checkpoint is what the learner changes.
+    counters: ClassVar[tuple[str, ...]] = (
+        *("iteration", "total_timesteps", "plan", "samplers", "_episodes"),
+        *("_trained_state", "best_return", "_best_state"),
+    )
+    checkpointed: ClassVar[tuple[str, ...]] = ("policy", "rng", *counters)
 
     def __init__(
         self, env: Any, policy: Policy | None = None, *, env_kwargs: dict[str, Any] | None = None, **settings: Any
@@ -74,7 +81,13 @@ class Algorithm(Model):
         self.has_default_policy = policy is None
         self.use_policy(policy or self.default_policy(self.spaces, gated=False)())
         self._episodes = EpisodeTracker()
-        self._budget: tuple[int, int] | None = None
+        #: The steps at which the schedules of the last `learn` call start and end.
+        self.plan: Sequence[int] = ()
+        self._budget: Sequence[int] | None = None
+        self._loaded = False
+        #: The return of `best_policy`.
+        self.best_return: float | None = None
+        self._best_state: Arrays | None = None
         self._started: float | None = None
 
     @classmethod
@@ -123,6 +136,34 @@ class Algorithm(Model):
         """The policy to evaluate and save: `policy`, but with the gate that it last trained under."""
         return self._before_new_gate or self.policy
 
+    @property
+    def _trained_state(self) -> Arrays | None:
+        return self._before_new_gate.get_state() if self._before_new_gate else None
+
+    @_trained_state.setter
+    def _trained_state(self, state: Arrays | None) -> None:
+        self._before_new_gate = self._policy_with(state)
+
+    @property
+    def best_policy(self) -> Policy | None:
+        """The policy of the best periodic evaluation so far, if there has been one."""
+        return self._policy_with(self._best_state)
+
+    def _policy_with(self, state: Arrays | None) -> Policy | None:
+        if state is None:
+            return None
+        policy = copy.deepcopy(self.policy)
+        policy.set_state(state)
+        return policy
+
+    def fetch_state(self) -> None:
+        """Bring this object up to date with a learner that runs elsewhere."""
+
+    def after_load(self) -> None:
+        """Called when a checkpoint has been restored."""
+        self._loaded = True
+        self._episodes.start_again()
+
     def step_against(self, trainer: AdversarialTrainer) -> tuple[int, list[Path]]:
         """One iteration on the trainer's reward, in which its discriminator learns too."""
         raise NotImplementedError
@@ -136,7 +177,8 @@ class Algorithm(Model):
 
     def _begin_iteration(self) -> None:
         """Start the clock, and set `progress`."""
-        self._started = self._started or time.perf_counter()
+        earlier: Any = self.history[-1].get("ElapsedSeconds", 0) if self.history else 0
+        self._started = self._started or time.perf_counter() - earlier
         start, end = self._budget or (self.total_timesteps, np.inf)
         self.progress = (self.total_timesteps - start) / (end - start)
 
@@ -150,6 +192,9 @@ class Algorithm(Model):
             due = self.total_timesteps // every > (self.total_timesteps - steps) // every
             result: Any = self.evaluate(self.eval_episodes) if due else {}
             row.update(EvalAverageReturn=result.get("mean_return"), EvalStdReturn=result.get("std_return"))
+            if due and (self.best_return is None or result["mean_return"] > self.best_return):
+                self.best_return = result["mean_return"]
+                self._best_state = copy.deepcopy(self.trained_policy.get_state())
         elapsed = time.perf_counter() - self._started
         self.logger.record_all({**row, "ElapsedSeconds": elapsed, **stats, **self.logger.take_row()})
         self.logger.dump_tabular()
@@ -158,9 +203,15 @@ class Algorithm(Model):
         return Learner(self)(LearnerTask(code, extra_params))
 
     @contextlib.contextmanager
-    def budget(self, steps: int) -> Iterator[None]:
-        """Tell schedules, and the sampling ahead, how many steps are to come."""
-        self._budget = self.total_timesteps, self.total_timesteps + steps
+    def budget(self, steps: int | None) -> Iterator[None]:
+        """Tell schedules, and the sampling ahead, how many steps are to come. None is the rest of the last plan.
+
+        After `load`, schedules keep their start, so that they go on without a jump.
+        """
+        if steps is not None or not self.plan:
+            start = self.plan[0] if self._loaded and self.plan else self.total_timesteps
+            self.plan = start, self.total_timesteps + count(1).check("steps", steps)
+        self._budget, self._loaded = self.plan, False
         try:
             yield
         finally:

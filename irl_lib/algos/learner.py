@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Sequence
 
 from irl_lib.samplers.paths import Path, concatenate
+from irl_lib.state import snapshot
 from irl_lib.workers.tasks import LearnerResult, Worker
 
 if TYPE_CHECKING:
@@ -32,8 +33,10 @@ class Learner(Worker):
         added = [{name: path[name] for name in path.keys() - names} for path, names in zip(paths, given)]
         return self._result({**(stats or {}), **algo.logger.take_row()}, added)
 
-    def on_get_params(self) -> LearnerResult:
-        return self._result()
+    def on_get_params(self, with_state: bool = False) -> LearnerResult:
+        """`with_state` puts the learner's part of a checkpoint in `stats`."""
+        state = snapshot(self._algo) if with_state else {}
+        return self._result({name: state[name] for name in state if name not in self._algo.counters})
 
     def on_put_params(self, weights: Any) -> LearnerResult:
         self._algo.policy.set_weights(weights)

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import pathlib
-from typing import Any, Callable, ClassVar, TypeVar
+import time
+import warnings
+from typing import Any, Callable, ClassVar, Iterator, TypeVar
 
+from irl_lib.algos.checkpoints import checkpoint_content, load
+from irl_lib.algos.interrupts import Interrupts
+from irl_lib.errors import UsageError
 from irl_lib.logger import Logger, PathLike, Row
 from irl_lib.runs import folder as run_folder
+from irl_lib.runs.checkpoint import write_checkpoint
+from irl_lib.runs.lock import FolderLock
 from irl_lib.runs.progress import Progress
-from irl_lib.settings import Configurable, count
+from irl_lib.settings import Configurable
 
 Self = TypeVar("Self", bound="Model")
 
@@ -26,7 +33,12 @@ class Model(Configurable):
         super().__init__(**settings)
         #: Further entries for config.json.
         self.notes: dict[str, Any] = {}
+        #: The folder that `load` made this model from, and its `stamp` then.
+        self.origin: tuple[pathlib.Path, list[int]] | None = None
+        #: The steps that the last `save` held.
+        self.saved_timesteps = 0
         self._log_folder: pathlib.Path | None = None
+        self._lock: Any = None
 
     def step(self) -> tuple[int, list[dict[str, Any]]]:
         """One iteration. Returns its number and its paths."""
@@ -37,25 +49,57 @@ class Model(Configurable):
         """The metrics of every iteration so far."""
         return self.logger.history
 
-    def learn(self: Self, steps: int, callback: Callable[[Row], Any] | None = None, progress: bool = True) -> Self:
-        """Train for `steps` more environment steps, rounded up to whole batches.
+    def learn(
+        self: Self, steps: int | None = None, callback: Callable[[Row], Any] | None = None, progress: bool = True
+    ) -> Self:
+        """Train for `steps` more environment steps, rounded up to whole batches. None finishes the last call.
 
         `callback` gets each iteration's metrics, and stops the run by returning False.
+        After `log_to`, the folder gets a checkpoint at intervals, and whenever this call ends.
         """
-        steps = count(1).check("steps", steps)
-        start = self.algo.total_timesteps
+        algo = self.algo
+        if steps is None and algo.plan and algo.plan[1] <= algo.total_timesteps:
+            return self
         with contextlib.ExitStack() as stack:
+            interrupts = stack.enter_context(Interrupts()) if self._log_folder else Interrupts()
             stack.callback(self.logger.close)
-            stack.enter_context(self.algo.budget(steps))
-            bar = stack.enter_context(contextlib.closing(Progress(steps, self._progress_note()))) if progress else None
-            while self.algo.total_timesteps < start + steps:
+            stack.enter_context(algo.budget(steps))
+            start, end = algo.total_timesteps, algo.plan[1]
+            checkpoint = stack.enter_context(self._checkpoints(interrupts))
+            bar = progress and stack.enter_context(contextlib.closing(Progress(end - start, self._progress_note())))
+            while algo.total_timesteps < end:
                 self.step()
                 if bar:
-                    bar.show(self.algo.total_timesteps - start, self.history[-1])
+                    bar.show(algo.total_timesteps - start, self.history[-1])
                 verdict = callback(dict(self.history[-1])) if callback else None
                 if verdict is not None and not verdict:
                     break
+                checkpoint()
+                interrupts.check()
         return self
+
+    @contextlib.contextmanager
+    def _checkpoints(self, interrupts: Interrupts) -> Iterator[Callable[[], None]]:
+        """Yields a function that saves if it is time, and saves at the end, also after an error."""
+        rows, saved = len(self.history), time.monotonic()
+
+        def save(after: float) -> None:
+            nonlocal rows, saved
+            if self._log_folder and len(self.history) > rows and time.monotonic() - saved >= after:
+                with interrupts.held():
+                    self.save(self._log_folder)
+                rows, saved = len(self.history), time.monotonic()
+
+        try:
+            yield lambda: save(self.algo.checkpoint_seconds)
+        except BaseException as error:
+            try:
+                save(0)
+            except Exception as second:  # the first error is the one to show
+                if str(second) != str(error):
+                    warnings.warn(f"{second} The run's last checkpoint is an earlier one.", stacklevel=1)
+            raise
+        save(0)
 
     def _progress_note(self) -> str:
         return ""
@@ -69,26 +113,57 @@ class Model(Configurable):
         raise NotImplementedError
 
     def log_to(self, folder: PathLike) -> None:
-        """Write config.json now, and debug.log, progress.csv and TensorBoard events as the run goes.
+        """Write debug.log, progress.csv and TensorBoard events as the run goes, and have `learn` save here.
 
-        A folder that already holds a run is refused.
+        A folder that already holds a run is refused, unless this model was loaded from it.
         """
-        run_folder.check_unused(folder)
-        self._log_folder = run_folder.make_folder(folder)
-        run_folder.write_config(self._log_folder, {**self.get_config(), **self.notes})
-        self.logger.outputs += run_folder.start_logs(self._log_folder, self.logger)
+        path = run_folder.make_folder(folder)
+        lock = FolderLock(path)
+        lock.acquire()
+        try:
+            resumed = self.origin == (path, run_folder.stamp(path))
+            if not resumed:
+                run_folder.check_unused(folder)
+                # First, so that a run can go on whenever it is killed.
+                write_checkpoint(path, checkpoint_content(self), keep_previous=False)
+            run_folder.write_config(path, {**self.get_config(), **self.notes})
+            self.logger.outputs += [lock, *run_folder.start_logs(path, self.logger, keep_text=resumed)]
+        except BaseException:
+            lock.close()
+            raise
+        self._log_folder, self._lock = path, lock
+        if resumed:
+            self.logger.log(f"Going on from the checkpoint at {self.algo.total_timesteps:,} steps.")
 
     def save(self, folder: PathLike) -> None:
-        """Write the policy, the settings and the logs so far. They replace those of an earlier `save`."""
+        """Write a checkpoint, the policy, the settings and the logs so far. They replace those of an earlier `save`."""
         path = run_folder.make_folder(folder)
-        self._write_networks(path)
-        run_folder.write_config(path, {**self.get_config(), **self.notes})
-        if path != self._log_folder:
-            for output in run_folder.start_logs(path, self.logger):
+        own = path == self._log_folder
+        lock = self._lock if own else FolderLock(path)
+        with contextlib.nullcontext() if lock.held else contextlib.closing(lock):
+            lock.acquire()
+            write_checkpoint(path, checkpoint_content(self), keep_previous=own)
+            if not own:
+                run_folder.remove(path, run_folder.BEST_POLICY, run_folder.DISCRIMINATOR)
+            self._write_networks(path)
+            run_folder.write_config(path, {**self.get_config(), **self.notes})
+            for output in [] if own else run_folder.start_logs(path, self.logger):
                 output.close()
+        self.saved_timesteps = self.algo.total_timesteps
 
     def _write_networks(self, folder: pathlib.Path) -> None:
         run_folder.write_network(folder / run_folder.POLICY, self.algo.trained_policy)
+        best = self.algo.best_policy
+        if best:
+            run_folder.write_network(folder / run_folder.BEST_POLICY, best)
+
+    @classmethod
+    def load(cls: type[Self], run: PathLike, env: Any = None, **changes: Any) -> Self:
+        """`irl_lib.load`, for a run of this class."""
+        model = load(run, env, **changes)
+        if not isinstance(model, cls):
+            raise UsageError(f"{run} holds a {type(model).__name__}, not a {cls.__name__}. Use irl_lib.load.")
+        return model
 
     def close(self) -> None:
         """End the worker processes and free the graphs. The policy stays usable."""

@@ -12,7 +12,7 @@ from irl_lib.algos.base import Algorithm
 from irl_lib.algos.learner import Learner
 from irl_lib.algos.model import settings_of
 from irl_lib.envs.spaces import Spaces
-from irl_lib.errors import UsageError
+from irl_lib.errors import UsageError, WorkerError
 from irl_lib.logger import Logger
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import NUMPY, Arrays
@@ -20,6 +20,7 @@ from irl_lib.nn.params import with_prefix
 from irl_lib.policies import MLPConstrainedValueFunction, MLPValueFunction, Policy, ValueFunction
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import count, flag, number
+from irl_lib.state import restore
 from irl_lib.workers.tasks import LearnerResult, LearnerTask
 from irl_lib.workers.threads import one_blas_thread
 from irl_lib.workers.transports import ProcessTransport, Transport, can_start_processes
@@ -185,9 +186,18 @@ class OnPolicyAlgorithm(Algorithm):
         self.policy.set_state(result.policy)
         return result
 
+    def fetch_state(self) -> None:
+        if self._learner:
+            restore(self, self._ask_learner(LearnerTask.GET_PARAMS_CODE, with_state=True).stats)
+
+    def after_load(self) -> None:
+        super().after_load()
+        if self.whole_episodes:
+            self._episodes.quiet_steps = 0  # such a batch waits for its long episodes
+
     def __getstate__(self) -> dict[str, Any]:
         """What goes to a learner process: everything but the means to sample and write."""
-        left_behind = dict.fromkeys(("samplers", "after_update", "_learner", "_before_new_gate"))
+        left_behind = dict.fromkeys(("samplers", "after_update", "_learner", "_before_new_gate", "_lock"))
         return {**vars(self), **left_behind, "logger": Logger()}
 
     def get_config(self) -> dict[str, Any]:
@@ -197,8 +207,11 @@ class OnPolicyAlgorithm(Algorithm):
         return config
 
     def close(self) -> None:
-        learner, self._learner = self._learner, None
         with contextlib.ExitStack() as stack:
-            if learner:
-                stack.callback(learner.close)
-            super().close()
+            stack.callback(super().close)
+            if self._learner:
+                stack.callback(self._learner.close)
+                stack.callback(setattr, self, "_learner", None)
+                # Training can then go on, with the value function and the optimiser as they were.
+                with contextlib.suppress(WorkerError):
+                    self.fetch_state()

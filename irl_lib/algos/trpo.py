@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,10 @@ class TRPO(OnPolicyAlgorithm):
         params = self.policy.params
         old = flatten(params)
         gradient, old_loss, old_stats = self._gradient(params, batch)
+        if not np.isfinite(np.append(gradient, old_loss)).all():
+            message = f"{type(self).__name__}.loss or its gradient is NaN or infinite, so the update was rejected."
+            self.logger.log(message)
+            warnings.warn(message, stacklevel=1)
         measured = {old.tobytes(): (old_loss, 0.0, old_stats)}
 
         def measure(theta: np.ndarray) -> Any:

@@ -17,6 +17,7 @@ from irl_lib.errors import UsageError, WorkerError
 _COMMANDS = {
     "imitate": ("learn a policy and a reward from demonstrations", training.add_imitate_arguments, training.run),
     "train": ("learn from the environment's reward, to make an expert", training.add_train_arguments, training.run),
+    "resume": ("go on from a run's last checkpoint", training.add_resume_arguments, training.resume),
     "eval": ("measure a run's last policy, without noise", trained.add_eval_arguments, trained.evaluate),
     "record": ("write demonstrations from a run's policy", trained.add_record_arguments, trained.record),
     "inspect": ("describe demonstrations, and check that they fit", inspect.add_arguments, inspect.run),
@@ -70,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = _show_warning
         try:
             _run(_parser().parse_args(argv))
-        except (UsageError, WorkerError) as error:
+        except (UsageError, WorkerError, FloatingPointError) as error:
             print(f"irl-lib: error: {error}", file=sys.stderr)
             return 2 if isinstance(error, UsageError) else 1
         except KeyboardInterrupt:

@@ -19,6 +19,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=whole_number, default=0, metavar="S", help="default: 0")
     parser.add_argument("--env", help="another environment than the run's")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions, as in training")
+    parser.add_argument("--best", action="store_true", help="the policy of the best periodic evaluation, not the last")
 
 
 def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +38,7 @@ def _open(args: argparse.Namespace) -> tuple[Any, Any, dict[str, Any]]:
     from irl_lib.samplers.evaluation import check_same_spaces
     from irl_lib.settings import count
 
-    policy, config = load_policy(args.run), read_config(args.run)
+    policy, config = load_policy(args.run, best=args.best), read_config(args.run)
     policy.seed(count(0, least=0).check("--seed", args.seed))
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
     source = EnvSource(env, env_kwargs, config["settings"].get("algo.max_pathlength"))

@@ -1,4 +1,4 @@
-"""`irl-lib imitate` and `irl-lib train`."""
+"""`irl-lib imitate`, `train` and `resume`."""
 
 from __future__ import annotations
 
@@ -98,6 +98,37 @@ def _new_folder(env: str, method: str) -> str:
     return next(folder for folder in (f"{stem}-{n}" for n in itertools.count(1)) if not os.path.exists(folder))
 
 
+def add_resume_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run's folder")
+    add("--steps", type=whole_number, metavar="N", help="environment steps in all (default: as first planned)")
+    add("--workers", type=whole_number, metavar="W", help="sampler processes (default: as before)")
+    add("--env", help="the run's environment, if a script made it")
+    add("--set", nargs="+", action="append", default=[], metavar="KEY=VALUE", help="such as eval_every=20000")
+
+
+def resume(args: argparse.Namespace) -> None:
+    from irl_lib.algos.checkpoints import load
+
+    if os.path.isfile(args.run):
+        raise UsageError(f"{args.run} is a file. Name the run's folder.")
+    changes = parse_pairs("--set", [item for items in args.set for item in items])
+    if args.workers is not None:
+        changes["workers"] = args.workers
+    model = load(args.run, args.env, env_kwargs=args.env_kwargs, **changes)
+    done = model.algo.total_timesteps
+    steps = max([model.notes.get("steps", 0), *model.algo.plan]) if args.steps is None else args.steps
+    model.notes["steps"] = max(steps, done)
+    if steps > done:
+        _learn(model, steps - done, args.run)
+        return
+    # A run that was killed after its last checkpoint may lack the files that follow it.
+    with model:
+        model.log_to(args.run)
+        model.save(args.run)
+    print(f"{args.run} already has {done:,} steps. To go on, give --steps with a larger total.")
+
+
 def _learn(model: Any, steps: int, out: str) -> None:
     from irl_lib.runs.folder import discard_logs
 
@@ -105,10 +136,10 @@ def _learn(model: Any, steps: int, out: str) -> None:
         model.log_to(out)
         try:
             model.learn(steps)
-        finally:
-            # What was learned before an interrupt or a fault is kept.
-            if model.history:
-                model.save(out)
-                print(f"Saved the policy after {model.algo.total_timesteps:,} steps in {out}")
-            else:
+        except (Exception, KeyboardInterrupt):
+            if not model.history and not model.origin:
                 discard_logs(out)  # so that the same command can be tried again
+            raise
+        finally:
+            if model.saved_timesteps:
+                print(f"Saved the policy after {model.saved_timesteps:,} steps in {out}")

@@ -6,13 +6,13 @@ import itertools
 import json
 import os
 import uuid
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.episodes import is_consecutive, whole_numbers
-from irl_lib.demos.layouts import check_paths
+from irl_lib.demos.layouts import check_paths, to_paths
 from irl_lib.demos.paths import STEP_FIELDS, Path
 from irl_lib.errors import DemonstrationError
 
@@ -37,6 +37,23 @@ def save_rollouts(filepath: str | os.PathLike[str], paths: Any) -> None:
     finally:
         if os.path.exists(scratch):
             os.remove(scratch)
+
+
+def to_groups(paths: Iterable[Path]) -> list[dict[str, Any]]:
+    """Checked paths for a checkpoint: the arrays of one file for each run of paths with the same source and shapes."""
+
+    def kind(path: Path) -> tuple[str, list[Any]]:
+        return path["source"], [nests.row_shape(path[name]) for name in STEP_FIELDS if name in path]
+
+    return [
+        {"source": source, "arrays": {name: np.asarray(value) for name, value in _pack(list(group)).items()}}
+        for (source, _), group in itertools.groupby(paths, kind)
+    ]
+
+
+def from_groups(groups: list[dict[str, Any]]) -> list[Path]:
+    """The inverse of `to_groups`."""
+    return [path for group in groups for path in to_paths(unpack(group["arrays"]), group["source"])]
 
 
 def _pack(paths: list[Path]) -> dict[str, Any]:

@@ -23,6 +23,15 @@ def shuffled_minibatches(rng: np.random.Generator, rows: int, batch_size: int, e
     return np.concatenate([rng.permutation(rows)[:used] for _ in range(epochs)]).reshape(-1, batch_size)
 
 
+def adam_step(state: Arrays, gradient: Array, learning_rate: Array) -> Arrays:
+    """One step in a graph, on the flat weights `theta` with their moments `m` and `v` and the count `t`."""
+    t = state["t"] + 1
+    m = BETA1 * state["m"] + (1 - BETA1) * gradient
+    v = BETA2 * state["v"] + (1 - BETA2) * gradient * gradient
+    step = learning_rate * (m / (1 - BETA1**t)) / (tensorflow().sqrt(v / (1 - BETA2**t)) + EPSILON)
+    return {"theta": state["theta"] - step, "m": m, "v": v, "t": t}
+
+
 class MinibatchAdam:
     """Minimises `loss(params, batch) -> (loss, stats)`.
 
@@ -89,13 +98,9 @@ class MinibatchAdam:
         loss, stats = self._loss(params, {**{name: fixed[name] for name in fixed if name[0] != "_"}, **batch})
         stats = {name: tf.cast(value, tf.float32) for name, value in {**stats, "Loss": loss}.items()}
         self._stats_like = {name: np.zeros(value.shape.as_list()) for name, value in stats.items()}
-        gradient = flat_gradient(loss, params)
-        t = state["t"] + 1
-        m = BETA1 * state["m"] + (1 - BETA1) * gradient
-        v = BETA2 * state["v"] + (1 - BETA2) * gradient * gradient
-        step = fixed["_learning_rate"] * (m / (1 - BETA1**t)) / (ops.sqrt(v / (1 - BETA2**t)) + EPSILON)
-        theta = ops.clip(state["theta"] - step, -fixed["_weight_limit"], fixed["_weight_limit"])
-        return {"theta": theta, "m": m, "v": v, "t": t}, flatten(stats, ops)
+        state = adam_step(state, flat_gradient(loss, params), fixed["_learning_rate"])
+        state["theta"] = ops.clip(state["theta"], -fixed["_weight_limit"], fixed["_weight_limit"])
+        return state, flatten(stats, ops)
 
     def _single(self, inputs: Arrays, data: Arrays, plan: Arrays) -> tuple[Arrays, Array]:
         state, stats = self._update(*_split(inputs), _minibatch(data, plan, 0))

@@ -1,14 +1,18 @@
 """Policies and value functions."""
 
+from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.base import Policy
+from irl_lib.policies.convolutional import ConvolutionalPolicy, build_shared_network
 from irl_lib.policies.gated import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy
 from irl_lib.policies.mlp import CategoricalMLPPolicy, GaussianMLPPolicy
 from irl_lib.policies.option_critic import CategoricalOptionPolicy, GaussianOptionPolicy
 from irl_lib.policies.value import LinearVF, MLPConstrainedValueFunction, MLPValueFunction, ValueFunction
 
 __all__ = [
+    "ActorCriticPolicy",
     "CategoricalMLPPolicy",
     "CategoricalOptionPolicy",
+    "ConvolutionalPolicy",
     "GatedCategoricalMLPPolicy",
     "GatedGaussianMLPPolicy",
     "GaussianMLPPolicy",
@@ -18,4 +22,5 @@ __all__ = [
     "MLPValueFunction",
     "Policy",
     "ValueFunction",
+    "build_shared_network",
 ]

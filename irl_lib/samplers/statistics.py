@@ -15,11 +15,19 @@ RECENT_EPISODES = 20
 class EpisodeTracker:
     """Joins the pieces into which batches cut episodes, so that only whole episodes are reported."""
 
-    checkpointed = ("_recent",)
+    checkpointed = ("_recent", "_lengths")
 
     def __init__(self) -> None:
         self._open: dict[Any, np.ndarray] = {}
         self._recent: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
+        self._lengths: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
+        self.quiet_steps = 0.0
+        self._steps: dict[Any, int] = collections.defaultdict(int)
+
+    def start_again(self) -> None:
+        """All episodes start anew. At first only short ones can end, so none counts until a long one could have."""
+        self.quiet_steps = max(self._lengths, default=0)
+        self._steps.clear()
 
     def update(self, paths: list[Path]) -> dict[str, Any]:
         """The returns and lengths of the episodes that these paths finish. None stands for an empty cell."""
@@ -31,17 +39,19 @@ class EpisodeTracker:
             true: Any = path.get("true_rewards", raw)
             before = self._open.pop(agent, np.zeros(4))
             elapsed[agent] += len(rewards)
+            self._steps[agent] += len(rewards)
             if path["timesteps"][0] == 0:
                 before = np.zeros(4)
             elif path["timesteps"][0] != before[3]:
                 continue  # the episode's start was in a batch that was dropped
             totals = before + np.array([true.sum(), raw.sum(), rewards.sum(), len(rewards)])
-            if path["terminated"] or path["truncated"]:
-                finished.append((elapsed[agent], totals))
-            else:
+            if not (path["terminated"] or path["truncated"]):
                 self._open[agent] = totals
+            elif self._steps[agent] >= self.quiet_steps:
+                finished.append((elapsed[agent], totals))
         table = np.array([totals for _, totals in sorted(finished, key=lambda item: item[0])]).reshape(-1, 4)
         self._recent.extend(table[:, 0])
+        self._lengths.extend(table[:, 3])
         stats: dict[str, Any] = {"Episodes": len(table)}
         for column, kind in enumerate(("True", "Raw", "Processed")):
             stats.update(_summary(f"{kind}{{}}Return", "Average", table[:, column]))

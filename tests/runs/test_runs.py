@@ -9,7 +9,7 @@ from irl_lib.algos import OptionGAN
 from irl_lib.discriminators import Discriminator
 from irl_lib.nn import tensorflow
 from irl_lib.policies import GaussianMLPPolicy
-from irl_lib.runs import folder
+from irl_lib.runs import files, folder
 from irl_lib.runs.progress import Progress
 from tests.toys import ROOT, Point, small_imitator, small_trpo
 
@@ -84,7 +84,7 @@ def test_a_cut_off_policy_file_gets_a_message(model, tmp_path, share):
 
 
 def test_a_newer_format_is_refused(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "FORMAT_VERSION", 2)
+    monkeypatch.setattr(files, "FORMAT_VERSION", 2)
     model.save(tmp_path)
     monkeypatch.undo()
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2

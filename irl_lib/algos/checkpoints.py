@@ -1,0 +1,121 @@
+"""From a model to the content of a checkpoint, and back."""
+
+from __future__ import annotations
+
+import json
+import pathlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from irl_lib.demos.native import from_groups, to_groups
+from irl_lib.envs.source import EnvSource
+from irl_lib.errors import UsageError
+from irl_lib.logger import PathLike
+from irl_lib.runs.checkpoint import leaves, read_checkpoint
+from irl_lib.runs.folder import environment_of, stamp
+from irl_lib.settings import unknown_name
+from irl_lib.state import restore, snapshot
+
+if TYPE_CHECKING:
+    from irl_lib.algos.model import Model
+
+#: The settings that do not decide what has been learned, so that `load` may change them.
+CHANGEABLE = (
+    *("workers", "learner_process", "step_timeout", "max_restarts"),
+    *("eval_every", "eval_episodes", "checkpoint_seconds"),
+)
+_CLASSES = ("algo", "policy", "value_function", "discriminator")
+# An imitation run only logs the environment's reward, so that may be anything.
+_ENVIRONMENT_REWARDS = ("/_episodes/", "/best_return", "rewards")
+
+
+def checkpoint_content(model: Model) -> dict[str, Any]:
+    """All that `load` needs."""
+    algo, config = model.algo, model.get_config()
+    algo.fetch_state()
+    state = {"algo": snapshot(algo), "trainer": None if model is algo else snapshot(model)}
+    for name, value in leaves(state):
+        floats = np.asarray(value).dtype.kind == "f" and not any(part in name for part in _ENVIRONMENT_REWARDS)
+        if floats and np.isnan(value).any():
+            raise FloatingPointError(f"{name[1:]} holds NaN, so no checkpoint was written.")
+    return {
+        "class": type(model).__name__,
+        "config": config,
+        "unsaved": [key for key, value in config["settings"].items() if not _fits_json(value)],
+        "notes": model.notes,
+        "spaces": _describe(algo.spaces),
+        "history": model.history,
+        "messages": model.logger.messages,
+        "demos": to_groups(getattr(model, "experts", ())),
+        "state": state,
+    }
+
+
+def _fits_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _describe(spaces: Any) -> str:
+    return f"{spaces.observation} observations and {spaces.action} actions"
+
+
+def load(run: PathLike, env: Any = None, *, env_kwargs: dict[str, Any] | None = None, **changes: Any) -> Any:
+    """Make the model of a run's checkpoint again, ready to learn on. `model.log_to(run)` then continues that folder.
+
+    Files never import code. So import your own classes first, or pass them (`algo=MyTRPO`), and pass `env` again
+    if it was a function or an instance. `changes` may also hold `workers` and the other settings in `CHANGEABLE`.
+    """
+    from irl_lib.algos.model import Model
+
+    folder = pathlib.Path(run).expanduser().resolve()
+    origin = folder, stamp(folder)
+    content = read_checkpoint(run)
+    config = content["config"]
+    settings = _settings(config["settings"], content["unsaved"], changes)
+    if env is None or isinstance(env, str):
+        env, env_kwargs = environment_of(config, env, env_kwargs)
+    source = EnvSource(env, env_kwargs, settings["algo.max_pathlength"])
+    if _describe(source.spaces) != content["spaces"]:
+        raise UsageError(f"The run has {content['spaces']}, but this environment has {_describe(source.spaces)}.")
+
+    state = content["state"]
+    model_class = state["trainer"] is not None and Model.subclass_named(content["class"])
+    model = _make(model_class, source, from_groups(content["demos"]), settings)
+    restore(model.algo, state["algo"])
+    if model is not model.algo:
+        restore(model, state["trainer"])
+    model.notes, model.origin = content["notes"], origin
+    model.logger.history[:], model.logger.messages[:] = content["history"], content["messages"]
+    model.algo.after_load()
+    return model
+
+
+def _settings(saved: dict[str, Any], unsaved: list[str], changes: dict[str, Any]) -> dict[str, Any]:
+    keys = {key.rpartition(".")[2]: key for key in [*unsaved, *_CLASSES, *(f"algo.{name}" for name in CHANGEABLE)]}
+    for name, value in changes.items():
+        if name not in keys or (name in _CLASSES and isinstance(value, dict)):
+            if any(key.rpartition(".")[2] == name.rpartition(".")[2] for key in saved):
+                raise UsageError(f"A loaded run keeps its {name} settings. These may change: {', '.join(CHANGEABLE)}.")
+            raise unknown_name("setting", name, keys)
+    given = {keys[name]: value for name, value in changes.items()}
+    for key in set(unsaved) - given.keys():
+        raise UsageError(f"A file cannot hold this run's {key}. Pass it again: load(run, {key.partition('.')[2]}=…).")
+    return {**saved, **given}
+
+
+def _make(model_class: Any, source: EnvSource, experts: list[Any], settings: dict[str, Any]) -> Any:
+    from irl_lib.algos.adversarial import AdversarialTrainer
+    from irl_lib.algos.assembly import Assembly
+    from irl_lib.algos.methods import Method
+
+    if not model_class:
+        return Assembly(source, settings).make_algo()
+    if issubclass(model_class, AdversarialTrainer) and not issubclass(model_class, Method):
+        parts = Assembly(source, settings, more_parts={"discriminator": None, "trainer": model_class}, share=False)
+        return model_class(parts.make_algo(), parts.make("discriminator"), experts, **parts.settings["trainer"])
+    return model_class(source, *[experts] if experts else [], **settings)
