@@ -1,0 +1,251 @@
+"""The epoch of a learner with replay pools: explore, store and train in short rounds, then evaluate."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import math
+import sys
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
+
+import numpy as np
+
+from irl_lib.algos.base import Algorithm
+from irl_lib.algos.off_policy_imitation import pool_paths, score_for_logs
+from irl_lib.discriminators.base import Discriminator
+from irl_lib.errors import UsageError
+from irl_lib.nn.ops import NUMPY
+from irl_lib.policies.base import Policy
+from irl_lib.runs.progress import Progress
+from irl_lib.samplers.exploration import STRATEGIES, ExplorationStrategy, Explorer
+from irl_lib.samplers.paths import Path, concatenate
+from irl_lib.samplers.pool import SamplerPool
+from irl_lib.samplers.replay import PrioritizedReplayPool, ReplayPool, path_rows
+from irl_lib.samplers.statistics import EpisodeTracker
+from irl_lib.settings import Setting, count, flag, number, optional, positive
+from irl_lib.workers.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from irl_lib.algos.adversarial import AdversarialTrainer
+
+_MEASURES: dict[str, Any] = {"Average": np.mean, "Std": np.std, "Max": np.max, "Min": np.min}
+_EVALUATION_SEEDS = 2**32
+
+
+def _strategy(default: str) -> Any:
+    return Setting(
+        default,
+        f"{', '.join(STRATEGIES)}, or a subclass of ExplorationStrategy or its name",
+        lambda value: isinstance(value, str) or (isinstance(value, type) and issubclass(value, ExplorationStrategy)),
+        lambda value: getattr(value, "__name__", value),
+    )
+
+
+class _ExploringEpisodes(EpisodeTracker):
+    def update(self, paths: list[Path]) -> dict[str, Any]:
+        stats = super().update(paths)
+        return {**stats, **{f"{name}EsReturn": stats[f"True{name}Return"] for name in _MEASURES}}
+
+
+class OffPolicyAlgorithm(Algorithm):
+    """Fills replay pools with a deterministic policy's noisy steps. A subclass writes `train`.
+
+    A round is `steps_per_round` steps and then their updates. Until every pool has `min_pool_size` rows there are
+    none, and with `uniform_warmup` the actions are uniform.
+    """
+
+    workers = 0
+    epoch_length: int = count(1000)
+    steps_per_round: int = count(50)
+    eval_samples: int = count(1000, least=0)
+    es: str = _strategy("gaussian")
+    es_sigma: float | None = optional(number(None))
+    es_theta: float | None = optional(number(None, 0, 1))
+    uniform_warmup: bool = flag(True)
+    replay_pool_size: int = count(1_000_000)
+    min_pool_size: int = count(2500)
+    batch_size: int = count(128)
+    n_updates_per_sample: float = positive(1)
+    prioritized_replay: bool = flag(False)
+    prioritized_replay_alpha: float = number(0.6, 0, 1)
+    prioritized_replay_beta0: float = number(0.4, 0, 1)
+    average_on_policy_updates: bool = flag(False)
+    include_horizon_terminal_transitions: bool = flag(True)
+    discriminator_interval: int = count(250)
+    discriminator_samples: int = count(5000)
+
+    aliases: ClassVar[dict[str, str]] = {"discount": "gamma", "max_path_length": "max_pathlength"}
+    checkpointed: ClassVar[tuple[str, ...]] = ("pools", "updates", "_owed", "_discriminator_due", "_evaluator")
+
+    def __init__(self, env: Any, policy: Policy | None = None, **settings: Any) -> None:
+        super().__init__(env, policy, **settings)
+        if not self.batch_size <= self.min_pool_size <= self.replay_pool_size:
+            raise UsageError(
+                f"A pool must hold a batch before training starts: batch_size ({self.batch_size}) <= min_pool_size "
+                f"({self.min_pool_size}) <= replay_pool_size ({self.replay_pool_size})."
+            )
+        if self.spaces.max_pathlength == 1 and not self.include_horizon_terminal_transitions:
+            raise UsageError("Every step hits the time limit of 1, so set include_horizon_terminal_transitions=True.")
+        self.refuse_unless("prioritized_replay", True, "prioritized_replay_alpha", "prioritized_replay_beta0")
+        strategy = STRATEGIES.get(self.es) or ExplorationStrategy.subclass_named(self.es)
+        if self.es_theta is not None and "theta" not in strategy.declared_settings():
+            raise UsageError("es_theta needs es='ou'.")
+        noise = {"sigma": self.es_sigma, "theta": self.es_theta}
+        self._strategy = strategy(**{name: value for name, value in noise.items() if value is not None})
+        #: The main pool, and with `average_on_policy_updates` that of the noiseless steps.
+        self.pools = [self._make_pool() for _ in range(1 + self.average_on_policy_updates)]
+        #: How many updates there have been.
+        self.updates = 0
+        self._owed, self._discriminator_due = 0.0, 0
+        self._episodes = _ExploringEpisodes()
+        self._evaluator = SamplerPool(self.samplers.source, 1, 0, self.seed + _EVALUATION_SEEDS, self.logger.log)
+        self._sums: dict[str, Any] = collections.defaultdict(float)
+        self._counts: dict[str, float] = collections.defaultdict(float)
+
+    def refuse_unless(self, switch: str, needed: bool, *names: str) -> None:
+        """Refuse changes to settings that count only if `switch` is `needed`."""
+        for name in names:
+            if getattr(self, switch) != needed and getattr(self, name) != self.declared_settings()[name].default:
+                raise UsageError(f"{name} needs {switch}={needed}.")
+
+    def _make_pool(self) -> ReplayPool:
+        if self.prioritized_replay:
+            return PrioritizedReplayPool(self.replay_pool_size, self.spaces, self.prioritized_replay_alpha)
+        return ReplayPool(self.replay_pool_size, self.spaces)
+
+    def default_envs(self) -> int:
+        return 1
+
+    def check_reward(self, discriminator: Discriminator) -> None:
+        if discriminator.needs_log_probs or discriminator.needs_episodes:
+            lacking = "log π of a stochastic policy" if discriminator.needs_log_probs else "whole episodes"
+            raise UsageError(
+                f"{type(discriminator).__name__} needs {lacking}, which {type(self).__name__} does not have. "
+                "Use TRPO or PPO with it, or the method gail or optiongan."
+            )
+
+    @property
+    def is_training(self) -> bool:
+        """Whether every pool has its minimum."""
+        return all(len(pool) >= self.min_pool_size for pool in self.pools)
+
+    def train(self, updates: int, steps: int, trainer: AdversarialTrainer | None) -> None:
+        """Take the updates that the last `steps` steps have earned, on the trainer's reward if there is one."""
+        raise NotImplementedError
+
+    def observe(self, paths: list[Path]) -> None:
+        """See each round's paths, with the rewards that are being learned from."""
+
+    def record(self, sums: dict[str, Any], count: float = 1) -> None:
+        """Add to values of which the epoch's row shows the mean."""
+        for name, value in sums.items():
+            self._sums[name] += value
+            self._counts[name] += count
+
+    def step(
+        self,
+        paths: list[Path] | None = None,
+        paths_processor: Callable[[list[Path]], list[Path] | None] | None = None,
+        train_steps: int = 1,
+    ) -> tuple[int, list[Path]]:
+        """One epoch, or one round on the given paths.
+
+        The processor sees each round's paths before they are stored, and `train_steps` multiplies the updates.
+        """
+        return self._epoch(paths, paths_processor, count(1).check("train_steps", train_steps), None)
+
+    def step_against(self, trainer: AdversarialTrainer) -> tuple[int, list[Path]]:
+        return self._epoch(None, None, 1, trainer)
+
+    def _epoch(self, given: Any, processor: Any, train_steps: int, trainer: Any) -> tuple[int, list[Path]]:
+        self._begin_iteration()
+        start, seen = self.total_timesteps, []
+        with one_blas_thread():
+            for paths in self._rounds() if given is None else [given]:
+                paths = (processor(paths) or paths) if processor else paths
+                self._round(paths, train_steps, trainer)
+                seen += paths
+            self.iteration += 1
+            means = {name: total / self._counts[name] for name, total in self._sums.items() if self._counts[name]}
+            self._sums.clear()
+            self._counts.clear()
+            self._log(seen, self.total_timesteps - start, {"Epoch": self.iteration, **self._evaluation(), **means})
+        return self.iteration, seen
+
+    def _rounds(self) -> Iterator[list[Path]]:
+        """Sample an epoch. Within `learn`, the run's bar is the only one."""
+        start, shown = self.total_timesteps, self._budget is None and sys.stderr.isatty()
+        with contextlib.closing(Progress(self.epoch_length)) if shown else contextlib.nullcontext() as bar:
+            while self.total_timesteps < start + self.epoch_length:
+                left = start + self.epoch_length - self.total_timesteps
+                # Evaluation borrows an instance, so its episode is played to the end first.
+                finish = left <= self.steps_per_round and self.samplers.source.is_instance and self.eval_samples > 0
+                uniform = self.uniform_warmup and not self.is_training
+                explorer = Explorer(self.policy, self._strategy, uniform, self.average_on_policy_updates)
+                self.samplers.submit(explorer, min(self.steps_per_round, left), finish)
+                yield self.samplers.collect()
+                if bar:
+                    bar.show(self.total_timesteps - start, {})
+
+    def _round(self, paths: list[Path], train_steps: int, trainer: AdversarialTrainer | None) -> None:
+        if not trainer and not np.isfinite(concatenate(paths, "rewards")).all():
+            raise UsageError(f"A reward in epoch {self.iteration + 1} is NaN or infinite.")
+        observations = concatenate(paths, "observations")
+        self.total_timesteps += len(observations)
+        for path in paths:
+            self._store(path)
+        if self.policy.ob_rms:
+            self.policy.ob_rms.update(observations)
+        if self.is_training:
+            self._learn(len(observations), train_steps, trainer)
+        if trainer:
+            score_for_logs(trainer, paths)
+        self.observe(paths)
+
+    def _store(self, path: Path) -> None:
+        rows, info = path_rows(path), path.get("info", {})
+        steps, action = len(path["observations"]), self.spaces.action
+        rows["actions"] = NUMPY.clip(np.reshape(rows["actions"], (steps, -1)), action.low, action.high)
+        chosen = info.get("noiseless", np.zeros(steps)) * self.average_on_policy_updates
+        kept = np.arange(steps) < steps - (path["truncated"] and not self.include_horizon_terminal_transitions)
+        for index, pool in enumerate(self.pools):
+            pool.add({name: values[kept & (chosen == index)] for name, values in rows.items()})
+        if "es_losses" in info:
+            total, losses = info["es_losses"].sum(axis=0)
+            self.record({"ESLoss": total}, losses)
+
+    def _learn(self, steps: int, train_steps: int, trainer: AdversarialTrainer | None) -> None:
+        drawn = None
+        if trainer and self.total_timesteps >= self._discriminator_due:
+            self._discriminator_due = self.total_timesteps + self.discriminator_interval
+            drawn = trainer.reward_paths(pool_paths(self.pools, self.rng, self.discriminator_samples))
+        self._owed += steps * train_steps * self.n_updates_per_sample
+        updates = math.floor(self._owed)
+        if updates:
+            self.train(updates, steps, trainer)
+            self._owed, self.updates = self._owed - updates, self.updates + updates
+        if trainer and drawn:
+            trainer.after_update(drawn)
+
+    def _evaluation(self) -> dict[str, Any]:
+        """Whole episodes without noise, of at least `eval_samples` steps in all."""
+        if not self.eval_samples:
+            return {}
+        source = self.samplers.source
+        if source.is_instance or source is not self._evaluator.source:
+            self._evaluator.set_env(source)
+        self._evaluator.submit(self.trained_policy, self.eval_samples, True)
+        episodes = self._evaluator.collect()
+        if source.is_instance:
+            self.samplers.set_env(source)
+        returns = [path["rewards"].sum() for path in episodes]
+        discounted = [path["rewards"] @ self.gamma ** path["timesteps"] for path in episodes]
+        return {
+            **{f"{name}Return": measure(returns) for name, measure in _MEASURES.items()},
+            "AverageDiscountedReturn": np.mean(discounted),
+            "AverageAction": np.mean(concatenate(episodes, "actions") ** 2),
+        }
+
+    def close(self) -> None:
+        with contextlib.closing(self._evaluator):
+            super().close()
