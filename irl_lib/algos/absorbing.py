@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from irl_lib.demos.transitions import Transitions
-from irl_lib.discriminators.base import Discriminator, transition_rows
+from irl_lib.discriminators.base import Discriminator, absorbed_steps, transition_rows
+from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path
 
 _DECAY = 0.5
@@ -62,22 +63,40 @@ class AbsorbingStates:
             return f"{found}, so ending an episode earns nothing."
         return f"{found}, so ending an episode as they do earns the reward of an absorbing state."
 
-    def add_rewards(self, paths: list[Path], discriminator: Discriminator, gamma: float) -> dict[str, float | None]:
-        """Add the discounted value of the absorbing state to each terminal step. Returns the values to log."""
+    @property
+    def log_odds(self) -> float | None:
+        """How much likelier the expert is to be absorbed than the learner. None if ending earns nothing."""
+        if not self.expert_share:
+            return None
+        return _logit(self.expert_share) - _logit(max(self._learner_share or 0.0, _LEAST_SHARE))
+
+    def values(self, rows: Arrays, discriminator: Discriminator, gamma: float) -> np.ndarray:
+        """The discounted worth of being absorbed after each of these last steps, as `transition_rows` gives them."""
+        if self.log_odds is None:
+            return np.zeros(len(rows["observations"]))
+        return absorbed_steps(gamma, self._horizon) * discriminator.absorbing_reward(self.log_odds, **rows)
+
+    def add_rewards(
+        self, paths: list[Path], discriminator: Discriminator, gamma: float, update: bool = True
+    ) -> dict[str, float | None]:
+        """Add the discounted value of the absorbing state to each terminal step. Returns the values to log.
+
+        With `update`, the paths first move the estimate of the learner's share.
+        """
         if not self.expert_share:
             return {}
         ended = [path for path in paths if path["terminated"]]
-        absorbed = sum(self._horizon - 1 - int(path["timesteps"][-1]) for path in ended)
-        share = absorbed / (absorbed + sum(len(path["rewards"]) for path in paths))
-        previous = share if self._learner_share is None else self._learner_share
-        self._learner_share = _DECAY * previous + (1 - _DECAY) * share
+        if update:
+            absorbed = sum(self._horizon - 1 - int(path["timesteps"][-1]) for path in ended)
+            share = absorbed / (absorbed + sum(len(path["rewards"]) for path in paths))
+            previous = share if self._learner_share is None else self._learner_share
+            self._learner_share = _DECAY * previous + (1 - _DECAY) * share
         if not ended:
             return {"AbsorbingReward": None}
-        log_odds = _logit(self.expert_share) - _logit(max(self._learner_share, _LEAST_SHARE))
-        last = [{name: path[name][-1:] for name in ("observations", "actions", "next_observations")} for path in ended]
-        rewards = discriminator.absorbing_reward(log_odds, **transition_rows(last, discriminator))
-        # Time limits are bootstrapped, so staying alive is worth an endless sum, and so is being absorbed.
-        steps = gamma / (1 - gamma) if gamma < 1 else self._horizon
+        assert self.log_odds is not None
+        ends = np.cumsum([len(path["observations"]) for path in ended]) - 1
+        last = {name: values[ends] for name, values in transition_rows(ended, discriminator).items()}
+        rewards = discriminator.absorbing_reward(self.log_odds, **last)
         for path, reward in zip(ended, rewards):
-            path["rewards"][-1] += steps * reward
+            path["rewards"][-1] += absorbed_steps(gamma, self._horizon) * reward
         return {"AbsorbingReward": float(np.mean(rewards))}

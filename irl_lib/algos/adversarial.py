@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-import pathlib
-import warnings
+import functools
 from typing import Any
 
 import numpy as np
 
 from irl_lib.algos.absorbing import AbsorbingStates
 from irl_lib.algos.base import Algorithm
-from irl_lib.algos.model import Model, settings_of
-from irl_lib.demos.layouts import check_paths
-from irl_lib.demos.transitions import to_transitions
-from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, transition_rows
-from irl_lib.nn.ops import NUMPY
+from irl_lib.algos.cloning import Cloner, CloningSettings, check_densities
+from irl_lib.algos.trainer import Imitator, RewardTrainer, Scorer
+from irl_lib.algos.warm_start import WarmStart
+from irl_lib.demos.transitions import Transitions
+from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, row_names, transition_rows
+from irl_lib.discriminators.policy_term import clipped_log_probs
+from irl_lib.errors import UsageError
+from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.nn.options import Gate
-from irl_lib.policies.base import Policy
 from irl_lib.policies.gated import GatedMLPPolicy
-from irl_lib.runs import folder as run_folder
 from irl_lib.samplers.paths import Path, concatenate
-from irl_lib.settings import flag, number, optional, positive
+from irl_lib.settings import count, flag, number, optional, positive
 
 _MOST_EXPERT_ROWS = 50_000
 _GATE_KL_ROWS = 1000
 _GATE_BACKTRACKS = 8
 
 
-class AdversarialTrainer(Model):
+class AdversarialTrainer(RewardTrainer, Imitator):
     """Trains `algo` on the reward of `discriminator`, which learns to tell its paths from the `experts`' paths.
 
     A discriminator with a gate shares it with a gated policy, which a learner that was given no policy then gets.
@@ -39,41 +39,46 @@ class AdversarialTrainer(Model):
     reward_scale_decay: float = number(0.9, 0, 1)
     absorbing_states: bool = flag(True)
     max_gate_kl: float | None = optional(positive(0.01))
+    warm_start: bool = flag(False)
+    warm_up_iterations: int = count(3, least=0)
 
-    checkpointed = ("discriminator", "absorbing", "reward_scale", "_rng")
+    checkpointed = ("absorbing", "reward_scale", "_rng", "_warm_start")
 
     def __init__(self, algo: Algorithm, discriminator: Discriminator, experts: Any, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.algo, self.discriminator, self.logger = algo, discriminator, algo.logger
-        getattr(algo, "check_reward", lambda _: None)(discriminator)
+        super().__init__(algo, discriminator, **settings)
+        if discriminator.method_name == "curiosity":
+            raise UsageError(f"A {type(discriminator).__name__} learns from no expert. Give it to CuriosityTrainer.")
+        if discriminator.needs_log_probs:
+            check_densities(algo.policy, type(discriminator).__name__)
+        discriminator.set_discount(algo.gamma)
         self._rng = np.random.default_rng([algo.seed, 0, 0, 4])
-        if not hasattr(discriminator, "spaces"):
-            discriminator.setup(algo.spaces, np.random.default_rng([algo.seed, 0, 0, 5]))
-        #: The demonstrations, as checked paths.
-        self.experts = check_paths(experts, discriminator.needs_actions)
-        demos = to_transitions(
-            self.experts,
-            algo.spaces,
-            need_actions=discriminator.needs_actions,
-            need_next=discriminator.needs_next_observations,
-        )
-        #: The demonstrations' mean return, or None. It is only shown.
-        self.expert_return = demos.mean_return
+        need_actions = "actions" in row_names(discriminator) or self.warm_start
+        demos = self._take_demonstrations(experts, need_actions, discriminator.needs_next_observations)
         self._expert = transition_rows([demos._asdict()], discriminator)
+        if discriminator.needs_episodes:
+            self._expert["episodes"] = demos.episodes
         self.absorbing = AbsorbingStates(demos, algo.spaces.max_pathlength)
         self.logger.log(self.absorbing.describe() if self.absorbing_states else "Absorbing states are off.")
-        for warning in demos.warnings + (self.absorbing.doubts if self.absorbing_states else []):
-            self.logger.log(warning)
-            warnings.warn(warning, stacklevel=2)
+        self._warn(demos.warnings + (self.absorbing.doubts if self.absorbing_states else []))
         self.reward_scale = 0.0
         self._shares_gate = self._connect_gate()
+        self._warm_start = self._plan_warm_start(demos)
+
+    def _plan_warm_start(self, demos: Transitions) -> WarmStart | None:
+        if self.warm_start:
+            return WarmStart(self.algo, Cloner(self.algo.policy, demos, self, self.algo.seed), self.warm_up_iterations)
+        for name in (*CloningSettings.declared_settings(), "warm_up_iterations"):
+            if getattr(self, name) != self.declared_settings()[name].default:
+                raise UsageError(f"{name} is a setting of the warm start, so add warm_start=True.")
+        return None
 
     def _connect_gate(self) -> bool:
         algo, gate = self.algo, self.discriminator.get_external_parameters()
         if gate is None:
             return False
-        if algo.has_default_policy and not algo.iteration:
-            algo.use_policy(algo.default_policy(algo.spaces, gated=True)(num_options=gate.num_options))
+        usual = algo.default_policy(algo.spaces, gated=True)
+        if algo.has_default_policy and not algo.iteration and "num_options" in usual.declared_settings():
+            algo.use_policy(usual(num_options=gate.num_options))
         if not isinstance(algo.policy, GatedMLPPolicy):
             self.logger.log(f"{type(algo.policy).__name__} has no gate, so the options are in the reward only.")
             return False
@@ -82,13 +87,16 @@ class AdversarialTrainer(Model):
             algo.set_external_parameters(gate)
         return True
 
-    @property
-    def policy(self) -> Policy:
-        """The learned policy, with the gate that it last trained under. To change it, go through `algo`."""
-        return self.algo.trained_policy
-
     def step(self) -> tuple[int, list[Path]]:
-        return self.algo.step_against(self) if self.inverse else self.algo.step()
+        warm_start = self._warm_start
+        if warm_start:
+            warm_start.clone()
+        if self.inverse:
+            return self.algo.step_against(self)
+        result = self.algo.step()
+        if warm_start:
+            warm_start.hold()
+        return result
 
     def stop_inverse(self) -> None:
         """Go on with the same policy and the environment's reward. The discriminator and its gate stay as they are."""
@@ -103,7 +111,6 @@ class AdversarialTrainer(Model):
             self.algo.set_external_parameters(self.discriminator.get_external_parameters())
 
     def reward_paths(self, paths: list[Path]) -> list[Path]:
-        """Give a batch the learned reward, before the learner's update."""
         if self.train_discriminator_first:
             self.train_discriminator(paths)
         process_samples_with_reward_extractor(paths, self.discriminator)
@@ -117,8 +124,14 @@ class AdversarialTrainer(Model):
                 path["rewards"] /= self.reward_scale or 1
         return paths
 
+    def scorer(self) -> Scorer:
+        absorbing = self.absorbing if self.absorbing_states else None
+        scale = (self.normalize_rewards and self.reward_scale) or 1.0
+        return functools.partial(_score, self.discriminator, absorbing, self.algo.gamma, scale)
+
     def after_update(self, paths: list[Path]) -> None:
-        """What follows the learner's update on a batch."""
+        if self._warm_start:
+            self.logger.record_tabular("PolicyHeld", int(self._warm_start.hold()))
         if not self.train_discriminator_first:
             self.train_discriminator(paths)
         self.share_gate(concatenate(paths, "observations"))
@@ -130,16 +143,36 @@ class AdversarialTrainer(Model):
 
     def train_discriminator(self, paths: list[Path]) -> None:
         """One step of the discriminator, on the learner's paths and the expert's."""
-        learner, expert = transition_rows(paths, self.discriminator), self._expert
-        if len(expert["observations"]) > _MOST_EXPERT_ROWS:
-            chosen = self._rng.integers(len(expert["observations"]), size=_MOST_EXPERT_ROWS)
-            expert = {name: values[chosen] for name, values in expert.items()}
+        discriminator, expert = self.discriminator, self._expert_rows()
+        learner = {name: concatenate(paths, name) for name in row_names(discriminator)}
+        if discriminator.needs_episodes:
+            # A batch may cut an episode, and each piece then counts as one.
+            lengths = [len(path["observations"]) for path in paths]
+            learner["episodes"] = np.repeat(np.arange(len(paths)) + expert["episodes"].max() + 1, lengths)
         labels = np.repeat([0, 1], [len(learner["observations"]), len(expert["observations"])])
         if "actions" in learner:
             learner["actions"] = self.algo.spaces.action.clip(learner["actions"])
         rows = {name: np.concatenate([learner[name], expert[name]]) for name in learner}
-        stats = self.discriminator.step(rows.pop("observations"), labels, **rows)
+        if discriminator.needs_log_probs:
+            dist = self.algo.policy.dist_info(rows["observations"])
+            rows["log_probs"] = clipped_log_probs(self.algo.spaces.action, dist, rows["actions"])
+        discriminator.set_discount(self.algo.gamma)
+        stats = discriminator.step(rows.pop("observations"), labels, **rows)
         self.logger.record_all({f"Discriminator{name}": value for name, value in (stats or {}).items()})
+
+    def _expert_rows(self) -> Arrays:
+        """All of them, or a fresh draw if they are many: of whole episodes, if the discriminator sums over them."""
+        expert, rows = self._expert, len(self._expert["observations"])
+        if rows <= _MOST_EXPERT_ROWS:
+            return expert
+        if "episodes" in expert:
+            lengths = np.bincount(expert["episodes"])
+            order = self._rng.permutation(np.flatnonzero(lengths))
+            fitting = max((np.cumsum(lengths[order]) <= _MOST_EXPERT_ROWS).sum(), 1)
+            chosen = np.flatnonzero(np.isin(expert["episodes"], order[:fitting]))
+        else:
+            chosen = self._rng.integers(rows, size=_MOST_EXPERT_ROWS)
+        return {name: values[chosen] for name, values in expert.items()}
 
     def _next_gate(self, observations: np.ndarray) -> Gate:
         """The discriminator's gate, or as much of the way to it as moves the policy by a KL of `max_gate_kl`."""
@@ -158,20 +191,17 @@ class AdversarialTrainer(Model):
         self.logger.record_all({"GateKL": kl, "GateStep": share})
         return gate
 
-    def _progress_note(self) -> str:
-        return "" if self.expert_return is None else f" (expert {self.expert_return:.0f})"
-
     def get_config(self) -> dict[str, Any]:
-        config = self.algo.get_config()
-        own = {f"trainer.{name}": value for name, value in self.get_settings().items()}
-        settings = {**config["settings"], **settings_of(discriminator=self.discriminator), **own}
-        method = "gail" if self.discriminator.get_external_parameters() is None else "optiongan"
-        return {**config, "method": method, "expert_return": self.expert_return, "settings": settings}
+        log_odds = self.absorbing.log_odds if self.absorbing_states else None
+        return {**super().get_config(), "absorbing_log_odds": log_odds}
 
-    def _write_networks(self, folder: pathlib.Path) -> None:
-        super()._write_networks(folder)
-        run_folder.write_network(folder / run_folder.DISCRIMINATOR, self.discriminator)
 
-    def close(self) -> None:
-        self.algo.close()
-        self.discriminator.close()
+def _score(
+    discriminator: Discriminator, absorbing: AbsorbingStates | None, gamma: float, scale: float, paths: list[Path]
+) -> list[Path]:
+    process_samples_with_reward_extractor(paths, discriminator)
+    if absorbing:
+        absorbing.add_rewards(paths, discriminator, gamma, update=False)
+    for path in paths:
+        path["rewards"] /= scale
+    return paths

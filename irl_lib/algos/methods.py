@@ -6,7 +6,10 @@ from typing import Any, ClassVar
 
 from irl_lib.algos.adversarial import AdversarialTrainer
 from irl_lib.algos.assembly import Assembly
+from irl_lib.algos.bc import BC
 from irl_lib.discriminators import Discriminator, MLPDiscriminator, OptionatedMLPDiscriminator
+from irl_lib.discriminators.airl import AIRLDiscriminator
+from irl_lib.discriminators.bayesian import TransitionClassifier
 
 
 class Method(AdversarialTrainer):
@@ -15,7 +18,6 @@ class Method(AdversarialTrainer):
     Where several parts have a setting, say which: `policy=dict(hidden_sizes=(32, 32))`.
     """
 
-    name: ClassVar[str]
     discriminator_class: ClassVar[type[Discriminator]]
 
     def __init__(
@@ -46,4 +48,18 @@ class OptionGAN(Method):
     discriminator_class = OptionatedMLPDiscriminator
 
 
-METHODS = {method.name: method for method in (OptionGAN, GAIL)}
+class BayesianGAIL(Method):
+    """Several classifiers that stand for a posterior over rewards (Jeon, Seo and Kim 2018)."""
+
+    name = "bgail"
+    discriminator_class = TransitionClassifier
+
+
+class AIRL(Method):
+    """A discriminator whose form sets the reward apart from its shaping (Fu, Luo and Levine 2018)."""
+
+    name = "airl"
+    discriminator_class = AIRLDiscriminator
+
+
+METHODS: dict[str, Any] = {method.name: method for method in (OptionGAN, GAIL, BayesianGAIL, AIRL, BC)}

@@ -27,6 +27,8 @@ class Transitions(NamedTuple):
     truncated: np.ndarray
     mean_return: float | None
     warnings: list[str]
+    #: For each row, the number of its episode.
+    episodes: np.ndarray | None = None
 
 
 def to_transitions(paths: Any, spaces: Spaces, *, need_actions: bool, need_next: bool) -> Transitions:
@@ -62,6 +64,7 @@ def to_transitions(paths: Any, spaces: Spaces, *, need_actions: bool, need_next:
         truncated=np.array([path["truncated"] for path in paths]),
         mean_return=mean_return(paths),
         warnings=notes,
+        episodes=np.repeat(np.arange(len(steps)), [len(path["observations"]) for path in steps]),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Callable, ClassVar
 
 import numpy as np
 
+from irl_lib.discriminators.policy_term import clipped_log_probs
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Arrays
@@ -19,9 +20,11 @@ class Discriminator(Configurable):
     Observations are flat rows as in a path, and actions are as the policy gives them. The trainer calls `setup`.
     """
 
+    #: The `method` in the config.json of a run with this reward.
+    method_name: ClassVar[str] = "gail"
     #: What a checkpoint holds beside `get_state`.
     checkpointed: ClassVar[tuple[str, ...]] = ()
-    #: Whether `step` takes `log_probs`: the current policy's log π(a|s) of both sides' rows.
+    #: Whether `step` and the rewards take `log_probs`: the policy's log π(a|s) of each row.
     needs_log_probs: ClassVar[bool] = False
     #: Whether `step` takes `episodes`: for each row, a number that the rows of one episode share.
     needs_episodes: ClassVar[bool] = False
@@ -39,6 +42,9 @@ class Discriminator(Configurable):
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         """Size the discriminator and draw its first weights."""
         self.spaces = spaces
+
+    def set_discount(self, gamma: float) -> None:
+        """Take the learner's γ. The trainer calls this before each step."""
 
     def step(
         self, observations: np.ndarray, labels: np.ndarray, *, actions: Any = None, next_observations: Any = None
@@ -59,6 +65,30 @@ class Discriminator(Configurable):
         """
         return np.zeros(len(observations))
 
+    def get_learned_reward(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
+        """The reward as a result, free of the policy that it was learned with: (N,). Rows may be None if not needed."""
+        rows = {"observations": observations, "actions": actions, "next_observations": next_observations}
+        for name in row_names(self):
+            if rows[name] is None:
+                raise UsageError(f"This reward looks at {name}, so pass them too.")
+        return self.get_reward(**{name: rows[name] for name in row_names(self)})
+
+    def get_ending_reward(self, log_odds: float | None, gamma: float, **rows: Any) -> np.ndarray:
+        """What `get_learned_reward` leaves out where these rows end their episodes: the absorbing state's value."""
+        if log_odds is None:
+            return np.zeros(len(rows["observations"]))
+        return absorbed_steps(gamma, self.spaces.max_pathlength) * self.absorbing_reward(log_odds, **rows)
+
+    def get_options(
+        self, observations: Any, actions: Any = None, next_observations: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each option's own reward, and its weight in the gate: two of (N, options)."""
+        raise UsageError(f"{type(self).__name__} has no options. The method optiongan learns a reward that has.")
+
+    def get_uncertainty(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
+        """The standard deviation of the particles' rewards: (N,)."""
+        raise UsageError(f"{type(self).__name__} has no uncertainty. The method bgail learns a reward that has.")
+
     def get_external_parameters(self) -> Gate | None:
         """What the policy shares: the gate with its input filter, if there is one."""
         return None
@@ -78,14 +108,30 @@ class Discriminator(Configurable):
         """Free any graphs."""
 
 
-def transition_rows(paths: list[dict[str, Any]], discriminator: Discriminator) -> Arrays:
-    """The arrays of `paths` that the discriminator looks at, end to end, by the names of its arguments."""
+def absorbed_steps(gamma: float, horizon: int) -> float:
+    """How many steps' reward an absorbing state is worth."""
+    # Time limits are bootstrapped, so staying alive is worth an endless sum, and so is being absorbed.
+    return gamma / (1 - gamma) if gamma < 1 else horizon
+
+
+def row_names(discriminator: Discriminator) -> list[str]:
+    """The parts of a transition that the discriminator looks at, by the names of its arguments."""
     wanted = {
         "observations": True,
-        "actions": discriminator.needs_actions,
+        "actions": discriminator.needs_actions or discriminator.needs_log_probs,
         "next_observations": discriminator.needs_next_observations,
     }
-    return {name: np.concatenate([path[name] for path in paths]) for name in wanted if wanted[name]}
+    return [name for name in wanted if wanted[name]]
+
+
+def transition_rows(paths: list[dict[str, Any]], discriminator: Discriminator) -> Arrays:
+    """The arrays of `paths` that the discriminator scores, end to end, by the names of its arguments."""
+    rows = {name: np.concatenate([path[name] for path in paths]) for name in row_names(discriminator)}
+    if discriminator.needs_log_probs and "info" in paths[0]:
+        names = [name for name in paths[0]["info"] if name.startswith("action_dist")]
+        dist = {name: np.concatenate([path["info"][name] for path in paths]) for name in names}
+        rows["log_probs"] = clipped_log_probs(discriminator.spaces.action, dist, rows["actions"])
+    return rows
 
 
 def process_samples_with_reward_extractor(
@@ -100,7 +146,7 @@ def process_samples_with_reward_extractor(
     """
     rows = transition_rows(paths, discriminator)
     if obs_filter is not None:
-        rows = {name: values if name == "actions" else obs_filter(values) for name, values in rows.items()}
+        rows = {name: obs_filter(values) if "observations" in name else values for name, values in rows.items()}
     parts = [
         discriminator.get_reward(**{name: values[start : start + batch_size] for name, values in rows.items()})
         for start in range(0, len(rows["observations"]), batch_size)

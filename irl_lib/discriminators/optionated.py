@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from irl_lib.discriminators.mlp import MLPDiscriminator, cross_entropy, side_means
+from irl_lib.discriminators.mlp import MLPDiscriminator
+from irl_lib.discriminators.network import cross_entropy, side_means
 from irl_lib.envs.spaces import Spaces
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
@@ -75,6 +76,13 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
 
     def logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
         return ops.sum(ops.softmax(self.gate_logits(ops, params, inputs)) * self.option_logits(ops, params, inputs), 1)
+
+    def get_options(
+        self, observations: Any, actions: Any = None, next_observations: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        inputs = self.filter(self.features(observations, actions, next_observations))
+        weights = NUMPY.softmax(self.gate_logits(NUMPY, self.params, inputs))
+        return self._reward_of(self.option_logits(NUMPY, self.params, inputs)), weights
 
     def make_batch(self, inputs: np.ndarray, labels: np.ndarray) -> Arrays:
         old_log_gate = NUMPY.log_softmax(self.gate_logits(NUMPY, self.params, inputs))

@@ -1,0 +1,90 @@
+"""Behavioural cloning (Pomerleau 1989)."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from irl_lib.algos.assembly import Assembly
+from irl_lib.algos.base import Algorithm
+from irl_lib.algos.cloning import Cloner
+from irl_lib.algos.trainer import Imitator
+from irl_lib.errors import UsageError
+from irl_lib.logger import Row
+from irl_lib.samplers.paths import Path
+from irl_lib.settings import Setting
+
+
+class Supervised(Algorithm):
+    """The `algo` of `BC`: a policy with its counters and its evaluation. It samples nothing."""
+
+    n_envs = 1
+    gamma = 1.0
+
+    @classmethod
+    def declared_settings(cls) -> dict[str, Setting]:
+        return {name: setting for name, setting in super().declared_settings().items() if name not in _UNUSED}
+
+    def fit(self, cloner: Cloner) -> tuple[int, list[Path]]:
+        """One round of cloning, whose updates count as steps."""
+        self._begin_iteration()
+        stats = cloner.round()
+        steps = stats.pop("Updates")
+        self.iteration += 1
+        self.total_timesteps += steps
+        self._log([], steps, stats)
+        return self.iteration, []
+
+
+_UNUSED = ("n_envs", "gamma")
+
+
+class BC(Imitator):
+    """Fits a policy to the expert's actions. `steps` counts Adam updates, and is only a limit.
+
+    `learn` ends early when the error on the held-out rows stops falling, and the policy is always the best so far.
+    """
+
+    name = "bc"
+    clone_min_std = 0.01
+
+    checkpointed = ("cloner",)
+
+    def __init__(
+        self,
+        env: Any,
+        experts: Any,
+        *,
+        env_kwargs: dict[str, Any] | None = None,
+        preset: str | None = None,
+        **settings: Any,
+    ) -> None:
+        if settings.get("algo", Supervised) not in (Supervised, "Supervised") and not isinstance(
+            settings["algo"], dict
+        ):
+            raise UsageError("Cloning needs no algo. To go on from a clone, use another method with warm_start=True.")
+        more_parts = {"algo": Supervised, "trainer": type(self)}
+        parts = Assembly(env, settings, env_kwargs=env_kwargs, preset=preset, method=self.name, more_parts=more_parts)
+        if parts.settings["algo"].get("workers"):
+            raise UsageError("Cloning samples nothing, so leave out workers.")
+        super().__init__(parts.make_algo(), **parts.settings["trainer"])
+        demos = self._take_demonstrations(experts, need_actions=True, need_next=False)
+        self._warn(demos.warnings)
+        self.cloner = Cloner(self.algo.policy, demos, self, self.algo.seed)
+
+    def step(self) -> tuple[int, list[Path]]:
+        """One round of whole epochs. It has no paths."""
+        return self.algo.fit(self.cloner)
+
+    def learn(self, steps: int, callback: Callable[[Row], Any] | None = None, *args: Any, **kwargs: Any) -> BC:
+        def go_on(row: Row) -> Any:
+            verdict = callback(row) if callback else None
+            if not self.cloner.stopped:
+                return verdict
+            self.logger.log(f"Cloning stops early: the error has hardly fallen in {self.patience} iterations.")
+            return False
+
+        return super().learn(steps, go_on, *args, **kwargs)
+
+    def close(self) -> None:
+        super().close()
+        self.cloner.close()

@@ -1,0 +1,154 @@
+"""Fitting a policy to the expert's actions, with a held-out split and early stopping."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from irl_lib.demos.transitions import Transitions
+from irl_lib.errors import UsageError
+from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
+from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
+from irl_lib.policies.base import Policy
+from irl_lib.policies.distributions import LOGSTD, MU
+from irl_lib.settings import Configurable, count, number, positive
+
+_BLOCKS = 100
+_ROUND_UPDATES = 200
+# Where the data can be fitted exactly, the error falls for ever, by less and less.
+_LEAST_GAIN = 0.01
+# A filter that has counted this many rows no longer moves.
+_FROZEN_COUNT = 1e15
+
+
+class CloningSettings(Configurable):
+    """The settings that `BC` and a warm start share."""
+
+    clone_learning_rate: float = positive(1e-3)
+    clone_batch_size: int = count(64)
+    clone_min_std: float = positive(0.2)
+    validation_share: float = number(0.1, 0, 0.9)
+    patience: int = count(10)
+
+
+def check_densities(policy: Policy, method: str) -> None:
+    """Refuse a policy that gives no π(a|s) for a single row of the expert's."""
+    if policy.memory_size or policy.trained_by:
+        raise UsageError(
+            f"{method} needs π(a|s) for single steps of the expert, which {type(policy).__name__} does not give. "
+            "Use a stochastic policy without a memory, under TRPO or PPO for instance, or the method gail."
+        )
+
+
+class Cloner:
+    """Trains a copy of the policy's weights in rounds, and gives the policy the best on the held-out rows so far.
+
+    The error is the cross-entropy of discrete actions, or the squared error of the mean for Box actions.
+    """
+
+    checkpointed = ("params", "best_error", "stale_rounds", "_log_std", "_rng", "_adam")
+
+    def __init__(self, policy: Policy, demos: Transitions, settings: CloningSettings, seed: int) -> None:
+        check_densities(policy, "Cloning")
+        self.policy, self._settings, self._demos = policy, settings, demos
+        space = policy.spaces.action
+        self._box = space.kind == "Box"
+        if not self._box and settings.clone_min_std != settings.declared_settings()["clone_min_std"].default:
+            raise UsageError(f"clone_min_std is for Box actions, and the environment has {space}.")
+        self._rng = np.random.default_rng([seed, 0, 0, 6])
+        self.training, self.held_out = self._split(len(demos.observations), settings.validation_share)
+        self._low, self._high = (np.clip(bound, -1e30, 1e30).astype(np.float32) for bound in (space.low, space.high))
+        width = self._high - self._low
+        self._radius = np.where((width > 0) & (width < 2e6), width / 2, 1).astype(np.float32)
+        self._actions = np.reshape(demos.actions, (len(demos.observations), -1))
+        self._adam = MinibatchAdam(self.loss)
+        self._log_std = np.log(settings.clone_min_std * self._radius)
+        self.params: Arrays = {}
+        self.best_error: float | None = None
+        self.stale_rounds = 0
+
+    def _split(self, rows: int, share: float) -> tuple[np.ndarray, np.ndarray]:
+        """Hold out stretches of rows, since a row's neighbours would give it away."""
+        if not share:
+            return np.arange(rows), np.arange(0)
+        if rows < 2:
+            raise UsageError("One step of demonstration cannot be split. Give more, or set validation_share=0.")
+        blocks = min(rows, _BLOCKS)
+        chosen = self._rng.permutation(blocks)[: np.clip(round(share * blocks), 1, blocks - 1)]
+        held_out = np.isin(np.arange(rows) * blocks // rows, chosen)
+        return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+    @property
+    def stopped(self) -> bool:
+        """Whether `patience` rounds have passed without a gain of 1% on the best."""
+        return self.stale_rounds >= self._settings.patience
+
+    def _tied(self, params: Arrays) -> Arrays:
+        """Under a discriminator's gate every option is the first, so that no later gate can change the policy."""
+        if getattr(self.policy, "gate", None) is None:
+            return params
+        return {name: params[re.sub(r"^option\d+/", "option0/", name)] for name in params}
+
+    def _errors(self, ops: Ops, dist: Arrays, actions: Array) -> Array:
+        """(N, entries) for Box actions, in units in which the space is ±1. Otherwise (N,)."""
+        if not self._box:
+            return -self.policy.distribution.log_prob(ops, dist, actions)
+        # An action at a bound says only that the mean is at least that far out, as it will be clipped.
+        over = ops.relu(dist[MU] - actions) * ops.minimum(1e6 * (self._high - actions) / self._radius, 1.0)
+        under = ops.relu(actions - dist[MU]) * ops.minimum(1e6 * (actions - self._low) / self._radius, 1.0)
+        return ((over + under) / self._radius) ** 2
+
+    def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
+        """The mean error, and for Box actions a pull of log σ towards `batch["log_std"]`."""
+        ops = TensorFlowOps()
+        dist = self.policy.forward(ops, self._tied(params), batch)
+        error = ops.mean(self._errors(ops, dist, batch["actions"]))
+        return error + ops.mean((dist[LOGSTD] - batch["log_std"]) ** 2) if self._box else error, {"Error": error}
+
+    def round(self) -> dict[str, Any]:
+        """Whole epochs, enough for 200 updates. Returns the values to log."""
+        policy, settings, observations = self.policy, self._settings, self._demos.observations
+        if not self.params:
+            self._fix_filter(observations[self.training])
+        per_epoch = max(len(self.training) // settings.clone_batch_size, 1)
+        epochs = -(-_ROUND_UPDATES // per_epoch)
+        rows = self.training[shuffled_minibatches(self._rng, len(self.training), settings.clone_batch_size, epochs)]
+        data = {**policy.inputs(observations), "actions": self._actions}
+        params, stats = self._adam.run(
+            self.params or policy.params, data, rows, settings.clone_learning_rate, {"log_std": self._log_std}
+        )
+        best, policy.params = policy.params, self._tied(params)
+        judged = self.held_out if len(self.held_out) else self.training
+        dist = policy.dist_info(observations[judged])
+        errors = self._errors(NUMPY, dist, self._actions[judged])
+        if self._box:
+            # The noise is what the mean leaves unexplained. A free log σ need not walk there in Adam's small steps.
+            self._log_std = np.log(np.maximum(np.sqrt(errors.mean(axis=0)), settings.clone_min_std) * self._radius)
+            shift = (self._log_std - dist[LOGSTD].mean(axis=0)).astype(np.float32)
+            policy.params = {name: p + shift if name.endswith("/logstd") else p for name, p in policy.params.items()}
+        self.params, error = policy.params, float(errors.mean())
+        gain = np.inf if self.best_error is None else self.best_error - error
+        self.stale_rounds = 0 if gain > _LEAST_GAIN * max(error, _LEAST_GAIN) else self.stale_rounds + 1
+        if gain > 0:
+            self.best_error = error
+        else:
+            policy.params = best
+        return {
+            "Updates": len(rows),
+            "TrainingError": stats["Error"],
+            "ValidationError": error if len(self.held_out) else None,
+            "BestError": self.best_error,
+        }
+
+    def _fix_filter(self, observations: np.ndarray) -> None:
+        """The weights fit only the filter that they were trained with, so it stays the expert's for good."""
+        if self.policy.ob_rms:
+            mean, var = observations.mean(axis=0, dtype=float), observations.var(axis=0, dtype=float)
+            # Nothing is learned about a constant column, so it must not be blown up when it does move.
+            self.policy.ob_rms.set_state({"count": _FROZEN_COUNT, "mean": mean, "var": np.where(var > 1e-8, var, 1.0)})
+
+    def close(self) -> None:
+        """Free the graph."""
+        self._adam.close()

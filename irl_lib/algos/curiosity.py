@@ -1,0 +1,117 @@
+"""Learning from curiosity, alone or beside the environment's reward (Burda et al. 2018)."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from irl_lib.algos.assembly import Assembly
+from irl_lib.algos.base import Algorithm
+from irl_lib.algos.off_policy import OffPolicyAlgorithm
+from irl_lib.algos.trainer import RewardTrainer, Scorer
+from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, transition_rows
+from irl_lib.discriminators.curiosity import ForwardModel
+from irl_lib.errors import UsageError
+from irl_lib.nn.running import RunningMeanStd
+from irl_lib.samplers.paths import Path, concatenate, discount
+from irl_lib.samplers.random_agent import random_agent_statistics
+from irl_lib.settings import count, flag, number, positive
+
+
+class CuriosityTrainer(RewardTrainer):
+    """Trains an on-policy `algo` on `intrinsic_weight`·curiosity + `extrinsic_weight`·the environment's reward.
+
+    Curiosity is the forward model's error, divided by the running deviation of its discounted sum.
+    """
+
+    intrinsic_weight: float = positive(1.0)
+    extrinsic_weight: float = number(1.0)
+    random_steps: int = count(10_000, least=2)
+    std_per_element: bool = flag(False)
+
+    checkpointed = ("sum_statistics", "_sums", "_standardised")
+
+    def __init__(self, algo: Algorithm, forward_model: ForwardModel | None = None, **settings: Any) -> None:
+        if isinstance(algo, OffPolicyAlgorithm):
+            raise UsageError(f"Curiosity needs an on-policy learner such as TRPO or PPO, not {type(algo).__name__}.")
+        if not isinstance(forward_model or ForwardModel(), ForwardModel):
+            raise UsageError(f"Curiosity needs a ForwardModel, not a {type(forward_model).__name__}.")
+        super().__init__(algo, forward_model or ForwardModel(), **settings)
+        self.discriminator: ForwardModel
+        self.sum_statistics = RunningMeanStd(min_std=1e-12)
+        #: Each environment's discounted sum so far, which runs on through the ends of episodes.
+        self._sums: dict[str, float] = {}
+        self._standardised = False
+
+    def step(self) -> tuple[int, list[Path]]:
+        if not self._standardised:
+            self._standardise()
+        return self.algo.step_against(self)
+
+    def _standardise(self) -> None:
+        source = self.algo.samplers.source
+        if source.is_instance:
+            self.algo.samplers.set_env(source)  # the random agent takes over any episode in flight
+        statistics = random_agent_statistics(source, self.random_steps, self.algo.seed)
+        std = np.sqrt(statistics.var)
+        self.discriminator.set_statistics(statistics.mean, std if self.std_per_element else std.mean())
+        self._standardised = True
+
+    def reward_paths(self, paths: list[Path]) -> list[Path]:
+        process_samples_with_reward_extractor(paths, self.discriminator)
+        errors = concatenate(paths, "raw_rewards")
+        if not np.isfinite(errors).all():
+            raise FloatingPointError("The forward model's error is NaN or infinite.")
+        self.sum_statistics.update(np.concatenate([self._discounted_sums(path) for path in paths]))
+        _mix(paths, self._scale(), self.extrinsic_weight)
+        self.logger.record_all({"CuriosityError": errors.mean(), "CuriosityStd": self.sum_statistics.std})
+        return paths
+
+    def _discounted_sums(self, path: Path) -> np.ndarray:
+        """R_t = γR_{t−1} + r_t."""
+        agent = str(path.get("agentid"))
+        values = np.r_[self._sums.get(agent, 0.0), path["raw_rewards"]]
+        sums = discount(values[::-1], np.full(len(values), self.algo.gamma))[::-1][1:]
+        self._sums[agent] = float(sums[-1])
+        return sums
+
+    def _scale(self) -> float:
+        return self.intrinsic_weight / float(self.sum_statistics.std)
+
+    def scorer(self) -> Scorer:
+        return functools.partial(_score, self.discriminator, self._scale(), self.extrinsic_weight)
+
+    def after_update(self, paths: list[Path]) -> None:
+        # Only now, or it would learn to predict the very steps that should have surprised it.
+        stats = self.discriminator.step(**transition_rows(paths, self.discriminator))
+        self.logger.record_all({f"Curiosity{name}": value for name, value in stats.items()})
+
+
+def _mix(paths: list[Path], scale: float, extrinsic_weight: float) -> list[Path]:
+    for path in paths:
+        path["rewards"] *= scale
+        if extrinsic_weight:
+            path["rewards"] += extrinsic_weight * path["true_rewards"]
+    return paths
+
+
+def _score(model: Discriminator, scale: float, extrinsic_weight: float, paths: list[Path]) -> list[Path]:
+    return _mix(process_samples_with_reward_extractor(paths, model), scale, extrinsic_weight)
+
+
+class Curiosity(CuriosityTrainer):
+    """A `CuriosityTrainer` made from an environment and the settings of all its parts.
+
+    The forward model is the part `discriminator`, like every other source of reward.
+    """
+
+    name = "curiosity"
+
+    def __init__(
+        self, env: Any, *, env_kwargs: dict[str, Any] | None = None, preset: str | None = None, **settings: Any
+    ) -> None:
+        more_parts = {"discriminator": ForwardModel, "trainer": type(self)}
+        parts = Assembly(env, settings, env_kwargs=env_kwargs, preset=preset, method=self.name, more_parts=more_parts)
+        super().__init__(parts.make_algo(), parts.make("discriminator"), **parts.settings["trainer"])

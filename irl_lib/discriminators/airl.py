@@ -1,0 +1,136 @@
+"""The discriminator of adversarial inverse reinforcement learning (Fu, Luo and Levine 2018)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from irl_lib.discriminators.mlp import MLPDiscriminator
+from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
+from irl_lib.nn.layers import init_mlp, mlp
+from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
+from irl_lib.settings import choice, number
+
+
+class AIRLDiscriminator(MLPDiscriminator):
+    """Its logit is f − log π(a|s), with f = r + γh(s′) − h(s). `inputs` says what r sees, and r is the result.
+
+    The learner is paid `reward` of f − `entropy_weight`·log π.
+    """
+
+    inputs: str = choice("state", "state_action")
+    entropy_weight: float = number(1.0)
+
+    reward = "logit"
+    method_name = "airl"
+    needs_log_probs = True
+
+    @property
+    def needs_actions(self) -> bool:
+        return True
+
+    @property
+    def needs_next_observations(self) -> bool:
+        return True
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        if self.objective != "regular":
+            raise UsageError("AIRL's reward follows from the cross-entropy, so it needs objective='regular'.")
+        self.gamma = 0.99
+
+    def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        self._state, self._next_state = slice(spaces.observation.size), slice(-spaces.observation.size, None)
+        self._reward_size = spaces.observation.size + spaces.action.size * (self.inputs == "state_action")
+        super().setup(spaces, rng)
+
+    def set_discount(self, gamma: float) -> None:
+        if gamma != self.gamma:
+            self.gamma = gamma
+            self.close()  # the graph holds γ as a constant
+
+    def init_params(self, rng: np.random.Generator) -> Arrays:
+        sizes = {"reward": self._reward_size, "potential": self.spaces.observation.size}
+        networks = [init_mlp(rng, name, [sizes[name], *self.hidden_sizes, 1], self.initializer) for name in sizes]
+        return {**networks[0], **networks[1]}
+
+    def unshaped(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        """Filtered rows -> r: (N,)."""
+        return mlp(ops, params, "reward", inputs[:, : self._reward_size], self.activation)[:, 0]
+
+    def potential(self, ops: Ops, params: Arrays, states: Array) -> Array:
+        """Filtered states -> h: (N,)."""
+        return mlp(ops, params, "potential", states, self.activation)[:, 0]
+
+    def logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        """Filtered (state, action, next state) rows -> f: (N,)."""
+        before, after = (self.potential(ops, params, inputs[:, part]) for part in (self._state, self._next_state))
+        return self.unshaped(ops, params, inputs) + self.gamma * after - before
+
+    def _batch_logits(self, ops: Ops, params: Arrays, batch: Arrays) -> Array:
+        return self.logits(ops, params, batch["inputs"]) - batch["log_probs"]
+
+    def _update_filter(self, features: np.ndarray, learner: np.ndarray, expert: np.ndarray) -> None:
+        super()._update_filter(features, learner, expert)
+        # h is a potential only if it is the same function of s and of s′.
+        state = self.filter.get_state()
+        self._set_filter_columns(self._next_state, state["mean"][self._state], state["var"][self._state])
+
+    def step(
+        self,
+        observations: Any,
+        labels: Any,
+        clip_weights: bool | None = None,
+        *,
+        actions: Any = None,
+        next_observations: Any = None,
+        log_probs: Any = None,
+    ) -> dict[str, Any]:
+        features = self.features(observations, actions, next_observations)
+        return self._fit(features, labels, clip_weights, log_probs=_log_probs(log_probs, len(features)))
+
+    def get_reward(
+        self, observations: Any, actions: Any = None, next_observations: Any = None, log_probs: Any = None
+    ) -> np.ndarray:
+        """What the learner is paid. `get_learned_reward` gives r."""
+        return self.absorbing_reward(0.0, observations, actions, next_observations, log_probs)
+
+    def absorbing_reward(
+        self,
+        log_odds: float,
+        observations: Any,
+        actions: Any = None,
+        next_observations: Any = None,
+        log_probs: Any = None,
+    ) -> np.ndarray:
+        shaped = self.get_logits(observations, actions, next_observations)
+        return self._reward_of(log_odds + shaped - self.entropy_weight * _log_probs(log_probs, len(shaped)))
+
+    def get_learned_reward(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
+        """r, without the shaping and the policy's term."""
+        states = self._states(observations)
+        if self.inputs == "state":
+            actions = np.zeros((len(states), self.spaces.action.low.size))
+        return self.unshaped(NUMPY, self.params, self.filter(self.features(states, actions, states)))
+
+    def get_ending_reward(self, log_odds: float | None, gamma: float, **rows: Any) -> np.ndarray:
+        """γh(s′): over an episode, the shaping adds up to this and a constant."""
+        inputs = self.filter(self.features(**rows))
+        return self.gamma * self.potential(NUMPY, self.params, inputs[:, self._next_state])
+
+    def get_state(self) -> Arrays:
+        return {**super().get_state(), "gamma": np.array(self.gamma)}
+
+    def set_state(self, state: Arrays) -> None:
+        super().set_state(state)
+        self.set_discount(float(state["gamma"]))
+
+
+def _log_probs(values: Any, rows: int) -> np.ndarray:
+    if values is None or np.size(values) != rows:
+        raise UsageError(
+            "AIRL's logit needs log_probs, the policy's log π(a|s) of each row. get_learned_reward does not."
+        )
+    return np.ravel(values).astype(np.float32)

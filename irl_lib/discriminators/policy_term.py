@@ -1,0 +1,24 @@
+"""log π(a|s) of the actions that an environment really got."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irl_lib.envs.spaces import Space
+from irl_lib.nn.ops import NUMPY, Arrays
+from irl_lib.policies.distributions import LOGSTD, MU, Categorical
+
+
+def clipped_log_probs(space: Space, dist: Arrays, actions: np.ndarray) -> np.ndarray:
+    """(N,) values. A Box action at or beyond a bound has the probability of the whole tail that is clipped to it.
+
+    A density there would differ between the learner's raw actions and the expert's clipped ones, and give them away.
+    """
+    if space.kind != "Box":
+        return Categorical(space).log_prob(NUMPY, dist, actions)
+    from scipy.special import log_ndtr  # slow to import
+
+    rows = np.clip(np.reshape(actions, (len(actions), -1)), space.low, space.high)
+    z = (rows - dist[MU]) * np.exp(-dist[LOGSTD])
+    density = -0.5 * z * z - dist[LOGSTD] - 0.5 * np.log(2 * np.pi)
+    return np.select([rows <= space.low, rows >= space.high], [log_ndtr(z), log_ndtr(-z)], density).sum(axis=1)
