@@ -13,6 +13,8 @@ from irl_lib.logger import Row
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import Setting
 
+_UNUSED = ("n_envs", "gamma")
+
 
 class Supervised(Algorithm):
     """The `algo` of `BC`: a policy with its counters and its evaluation. It samples nothing."""
@@ -33,9 +35,6 @@ class Supervised(Algorithm):
         self.total_timesteps += steps
         self._log([], steps, stats)
         return self.iteration, []
-
-
-_UNUSED = ("n_envs", "gamma")
 
 
 class BC(Imitator):
@@ -75,7 +74,9 @@ class BC(Imitator):
         """One round of whole epochs. It has no paths."""
         return self.algo.fit(self.cloner)
 
-    def learn(self, steps: int, callback: Callable[[Row], Any] | None = None, *args: Any, **kwargs: Any) -> BC:
+    def learn(
+        self, steps: int | None = None, callback: Callable[[Row], Any] | None = None, progress: bool = True
+    ) -> BC:
         def go_on(row: Row) -> Any:
             verdict = callback(row) if callback else None
             if not self.cloner.stopped:
@@ -83,7 +84,7 @@ class BC(Imitator):
             self.logger.log(f"Cloning stops early: the error has hardly fallen in {self.patience} iterations.")
             return False
 
-        return super().learn(steps, go_on, *args, **kwargs)
+        return self if steps is None and self.cloner.stopped else super().learn(steps, go_on, progress)
 
     def close(self) -> None:
         super().close()
