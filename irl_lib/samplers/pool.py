@@ -2,30 +2,50 @@
 
 from __future__ import annotations
 
+import collections
 import copy
-from typing import Any, Callable
+import time
+import warnings
+from typing import Any, Callable, TypeVar
 
 import numpy as np
 
 from irl_lib.envs.source import EnvSource
-from irl_lib.errors import UsageError
+from irl_lib.errors import UsageError, WorkerError
 from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.sampler import Sampler
+from irl_lib.workers.protocol import WorkerDied
 from irl_lib.workers.tasks import SamplingTask
 from irl_lib.workers.transports import InlineTransport, ProcessTransport, Transport, can_start_processes, usable_cores
 
 DEFAULT_ENVS = 20
+#: A sampler that delivers after living this long is sound again, so that rare crashes never end a long run.
+_PROBATION_SECONDS = 600
+
+T = TypeVar("T")
 
 
 class SamplerPool:
-    """Divides `n_envs` environments among `workers` processes (0: inline), which start at the first batch."""
+    """Divides `n_envs` environments among `workers` processes (0: inline), which start at the first batch.
+
+    `make_sampler` takes the arguments of `Sampler`. It is called for each start, and for each sampler that dies.
+    """
 
     checkpointed = ("_starts",)
 
     def __init__(
-        self, source: EnvSource, n_envs: int | None, workers: int | None, seed: int, log: Callable[[str], None]
+        self,
+        source: EnvSource,
+        n_envs: int | None,
+        workers: int | None,
+        seed: int,
+        log: Callable[[str], None],
+        *,
+        step_timeout: float | None = None,
+        max_restarts: int = 3,
+        make_sampler: Callable[..., Sampler] = Sampler,
     ) -> None:
         if source.is_instance and ((n_envs or 1) > 1 or workers):
             raise UsageError(
@@ -39,12 +59,28 @@ class SamplerPool:
         if source.is_instance or not can_start_processes():
             workers = 0
         self.workers = min(usable_cores(), self.n_envs) if workers is None else workers
+        if step_timeout and not self.workers:
+            raise UsageError(
+                "step_timeout needs sampler processes, since nothing can stop a step that hangs in this one. "
+                "Pass an id or a factory with workers=1 or more (outside a multiprocessing.Pool), or leave it out."
+            )
         self.transport: Transport | None = None
+        self.step_timeout = step_timeout
+        self.max_restarts = max_restarts
+        self.make_sampler = make_sampler
         self._seed = seed
         self._starts = 0
         self._log = log
         self._messages: set[str] = set()
         self._pending: tuple[Arrays, dict[str, Any]] | None = None
+        #: For each sampler that owes a result, the tasks that its replacement would need.
+        self._under_way: dict[int, list[SamplingTask]] = {}
+        self._deaths: dict[int, list[float]] = collections.defaultdict(list)
+
+    @property
+    def idle(self) -> list[int]:
+        """The samplers that owe no result. Inline there is one sampler."""
+        return [index for index in range(self.workers or 1) if index not in self._under_way]
 
     def submit(self, policy: Policy, timesteps: int, whole_episodes: bool) -> None:
         """Start sampling a batch, unless that very batch is under way."""
@@ -52,29 +88,41 @@ class SamplerPool:
         request = {"steps": -(-timesteps // self.n_envs), "whole_episodes": whole_episodes}
         if self._pending and self._pending[1] == request and _same(self._pending[0], state):
             return
-        self.transport = self.transport or self._start(policy)
+        self._start(policy)
         state = copy.deepcopy(state)
-        self.broadcast(SamplingTask(SamplingTask.PUT_PARAMS_CODE, {"weights": state}))
-        self.broadcast(SamplingTask(SamplingTask.COLLECT_SAMPLES_CODE, request))
+        tasks = [
+            SamplingTask(SamplingTask.PUT_PARAMS_CODE, {"weights": state}),
+            SamplingTask(SamplingTask.COLLECT_SAMPLES_CODE, request),
+        ]
+        for task in tasks:
+            self.broadcast(task)
+        self._under_way = dict.fromkeys(self.idle, tasks)
         self._pending = state, request
 
     def collect(self) -> list[Path]:
         """Wait for the submitted batch. Its paths come in the order of their environments."""
-        assert self.transport is not None
-        self._pending = None
-        try:
-            results = self.transport.collect()
-        except Exception:
-            self.close()
-            raise
-        for message in sorted({message for result in results for message in result.messages} - self._messages):
-            self._log(message)
-            self._messages.add(message)
+        results = self._wait(Transport.collect)
+        for index, result in enumerate(results):
+            self._accept(index, result)
         return [path for result in results for path in result.paths]
 
-    def broadcast(self, task: SamplingTask) -> None:
-        """Give a task to each running sampler. A batch under way is dropped."""
+    def submit_to(self, index: int, task: SamplingTask, policy: Policy) -> None:
+        """Give one sampler a task, in place of any that it has. A sampler that must start gets a copy of `policy`."""
         self._pending = None
+        self._start(policy).submit_to(index, task)
+        self._under_way[index] = [task]
+
+    def collect_any(self) -> tuple[int, Any]:
+        """The first result of a `submit_to` to arrive, behind its sampler's index."""
+        while True:
+            index, result = self._wait(Transport.collect_any)
+            if index in self._under_way:  # or else it answers a broadcast
+                self._accept(index, result)
+                return index, result
+
+    def broadcast(self, task: SamplingTask) -> None:
+        """Give a task to each running sampler. What is under way is dropped, and all count as idle."""
+        self._pending, self._under_way = None, {}
         if self.transport:
             self.transport.submit(task)
 
@@ -88,17 +136,64 @@ class SamplerPool:
     def close(self) -> None:
         """End the samplers. Another batch starts new ones."""
         transport, self.transport, self._pending = self.transport, None, None
+        self._under_way = {}
+        self._deaths.clear()
         if transport:
             transport.close()
 
     def _start(self, policy: Policy) -> Transport:
-        self._starts += 1
-        shares = np.array_split(np.arange(self.n_envs), self.workers or 1)
-        samplers = [
-            Sampler(self.source, copy.deepcopy(policy), share.tolist(), self.n_envs, (self._seed, self._starts))
-            for share in shares
-        ]
-        return ProcessTransport(samplers, "Sampler") if self.workers else InlineTransport(samplers)
+        self._policy = policy
+        if self.transport is None:
+            self._starts += 1
+            samplers = [self._new_sampler(index) for index in range(self.workers or 1)]
+            self.transport = ProcessTransport(samplers, "Sampler") if self.workers else InlineTransport(samplers)
+        return self.transport
+
+    def _new_sampler(self, index: int) -> Sampler:
+        share = np.array_split(np.arange(self.n_envs), self.workers or 1)[index].tolist()
+        seed = self._seed, self._starts
+        sampler = self.make_sampler(self.source, copy.deepcopy(self._policy), share, self.n_envs, seed)
+        sampler.step_timeout = self.step_timeout
+        return sampler
+
+    def _wait(self, collect: Callable[[Transport], T]) -> T:
+        assert self.transport is not None
+        self._pending = None
+        try:
+            while True:
+                try:
+                    return collect(self.transport)
+                except WorkerDied as death:
+                    self._replace(self.transport, death)
+        except Exception:
+            self.close()
+            raise
+
+    def _replace(self, transport: Transport, death: WorkerDied) -> None:
+        deaths = self._deaths[death.index]
+        deaths.append(time.monotonic())
+        if len(deaths) > self.max_restarts:
+            raise WorkerError(
+                f"{death} That is its death number {len(deaths)}, and max_restarts is {self.max_restarts}."
+            )
+        self._warn(f"{death} A new one starts new episodes (restart {len(deaths)} of {self.max_restarts}).")
+        self._starts += 1  # new random streams, since the old ones may lead to the same crash
+        transport.replace(death.index, self._new_sampler(death.index))
+        for task in self._under_way.get(death.index, ()):
+            transport.submit_to(death.index, task)
+
+    def _accept(self, index: int, result: Any) -> None:
+        self._under_way.pop(index, None)
+        deaths = self._deaths[index]
+        if deaths and time.monotonic() - deaths[-1] > _PROBATION_SECONDS:
+            deaths.clear()
+        for message in sorted(set(getattr(result, "messages", ())) - self._messages):
+            self._log(message)
+            self._messages.add(message)
+
+    def _warn(self, message: str) -> None:
+        self._log(message)
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _same(first: Arrays, second: Arrays) -> bool:

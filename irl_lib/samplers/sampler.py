@@ -6,10 +6,10 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from irl_lib.envs.adapter import Env
 from irl_lib.envs.source import EnvSource, take_simulator_messages
 from irl_lib.errors import UsageError
 from irl_lib.policies.base import Policy
+from irl_lib.samplers.faults import StepTimer, all_finite, first_bad_row
 from irl_lib.samplers.paths import Path
 from irl_lib.workers.tasks import SamplingResult, Worker
 
@@ -21,6 +21,8 @@ class Sampler(Worker):
     and each batch would show the learner and the discriminator just one phase of them.
     """
 
+    step_timeout: float | None = None
+
     def __init__(
         self, source: EnvSource, policy: Policy, agent_ids: Sequence[int], n_envs: int, seed: Sequence[int]
     ) -> None:
@@ -29,7 +31,7 @@ class Sampler(Worker):
         self._agent_ids = agent_ids
         self._n_envs = n_envs
         self._rngs = [np.random.default_rng([*seed, agent_id]) for agent_id in agent_ids]
-        self._envs: list[Env] = []
+        self._envs: list[Any] = []
         self._observations: np.ndarray | None = None
 
     def on_put_params(self, weights: Any) -> SamplingResult:
@@ -56,17 +58,22 @@ class Sampler(Worker):
 
     def on_collect_samples(self, steps: int, whole_episodes: bool = False) -> SamplingResult:
         """Take `steps` steps in each environment, and with `whole_episodes` go on to the episode's end."""
-        self._envs = self._envs or [self._source.make() for _ in self._agent_ids]
+        if not self._envs:
+            self._timer = StepTimer(self.step_timeout, self._agent_ids, self.promise)
+            self._envs = [self._timer.watch(self._source.make(), agent_id) for agent_id in self._agent_ids]
         # If this batch is interrupted, the next one starts new episodes.
         observations, self._observations = self._observations, None
         if observations is None:
             limit = self._source.spaces.max_pathlength
             self._first_cuts = [limit * agent_id // self._n_envs for agent_id in self._agent_ids]
             first = [env.reset(int(rng.integers(2**31))) for env, rng in zip(self._envs, self._rngs)]
+            self._timer.rest()  # the policy's first call may import TensorFlow
             observations = np.array([self._source.spaces.observation.flatten_one(value) for value in first])
             observations = observations.astype(self._policy.row_dtype)
             self._memory = np.zeros((len(first), self._policy.memory_size), np.float32)
+            self._check_observations(observations)
         paths, self._observations = self._roll_out(observations, steps, whole_episodes)
+        self._timer.rest()
         return SamplingResult(paths, take_simulator_messages())
 
     def _roll_out(self, observations: np.ndarray, steps: int, whole_episodes: bool) -> tuple[list[Path], np.ndarray]:
@@ -81,6 +88,9 @@ class Sampler(Worker):
             if t % steps == 0:
                 noise = np.stack([policy.noise(rng, steps) for rng in self._rngs], axis=1)
             actions, dist, memory = policy.step(observations, self._memory, noise[t % steps])
+            if not all_finite(actions):
+                index = first_bad_row(actions)
+                raise _bad_action(self._agent_ids[index], self._envs[index].timestep)
             if memory.size:
                 dist, self._memory = {**dist, "memory": self._memory}, memory.copy()
             seen.append(observations)
@@ -98,12 +108,21 @@ class Sampler(Worker):
                         (t, env.timestep, observations[index].copy(), memory[index], terminated, truncated)
                     )
                 if ended:
+                    self._check_observations(observations[index : index + 1], index)
                     self._first_cuts[index] = self._memory[index] = 0
                     observations[index] = flatten(env.reset())
                 if enough:
                     del running[index]
+            self._check_observations(observations)
         info = {name: _by_env([dist[name] for dist in dists]) for name in dists[0]}
         return self._cut(_by_env(seen), _by_env(taken), info, rewards, ends), observations
+
+    def _check_observations(self, rows: np.ndarray, offset: int = 0) -> None:
+        if not all_finite(rows):
+            index = offset + first_bad_row(rows)
+            timestep = self._envs[index].timestep
+            when = f"at step {timestep} of an episode" if timestep else "at a reset"
+            raise UsageError(f"Environment {self._agent_ids[index]} gave a NaN or infinite observation {when}.")
 
     def _cut(
         self, observations: np.ndarray, actions: np.ndarray, info: Path, rewards: list[Any], ends: list[Any]
@@ -127,11 +146,19 @@ class Sampler(Worker):
                 }
                 if memory.size:
                     path["next_memory"] = memory
-                if not (np.isfinite(last).all() and np.isfinite(path["observations"]).all()):
-                    raise UsageError(f"Environment {agent_id} gave a NaN or infinite observation by step {timestep}.")
+                # A discrete action looks sound even if it was drawn from NaN.
+                logits = path["info"].get("action_dist_logits")
+                if logits is not None and not all_finite(logits.max(axis=-1)):
+                    raise _bad_action(agent_id, path["timesteps"][first_bad_row(logits.max(axis=-1))])
                 paths.append(path)
                 start = end
         return paths
+
+
+def _bad_action(agent_id: int, steps_before: int) -> FloatingPointError:
+    return FloatingPointError(
+        f"The policy gave a NaN or infinite action for environment {agent_id} at step {steps_before + 1} of an episode."
+    )
 
 
 def _by_env(steps: list[np.ndarray]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A pair of queues over one pipe."""
+"""Numbered messages over one pipe."""
 
 from __future__ import annotations
 
@@ -9,23 +9,27 @@ from typing import Any, Callable
 
 
 class Channel:
-    """Carries numbered messages both ways. `inbox` gets None when the other end has gone.
+    """Carries messages both ways. `deliver` gets each number and payload, and None when the other end has gone.
 
     Threads do the reading and writing. So neither side waits for the other to listen,
     and Ctrl-C, which reaches only the main thread, never leaves half a message in the pipe.
     """
 
-    def __init__(self, connection: Any, on_hangup: Callable[[], None] = lambda: None) -> None:
-        self.inbox: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    def __init__(self, connection: Any, deliver: Callable[[int, bytes | None], None]) -> None:
+        self.hung_up = False
+        self._outbox: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
         self._connection = connection
-        self._on_hangup = on_hangup
+        self._deliver = deliver
         self._threads = [threading.Thread(target=target, daemon=True) for target in (self._read, self._write)]
         for thread in self._threads:
             thread.start()
 
     def send(self, number: int, payload: bytes) -> None:
-        self._outbox.put(number.to_bytes(8, "big") + payload)
+        self._outbox.put((number, payload))
+
+    def send_now(self, number: int, payload: bytes) -> None:
+        """In place of `send`, for a worker: its next step may hold the GIL, and keep the writing thread from it."""
+        self._connection.send_bytes(number.to_bytes(8, "big") + payload)
 
     def close(self) -> None:
         """Call this once the other end has gone."""
@@ -39,11 +43,11 @@ class Channel:
         with contextlib.suppress(EOFError, OSError):
             while True:
                 message = self._connection.recv_bytes()
-                self.inbox.put((int.from_bytes(message[:8], "big"), message[8:]))
-        self.inbox.put(None)
-        self._on_hangup()
+                self._deliver(int.from_bytes(message[:8], "big"), message[8:])
+        self.hung_up = True
+        self._deliver(0, None)
 
     def _write(self) -> None:
         with contextlib.suppress(OSError):
             for message in iter(self._outbox.get, None):
-                self._connection.send_bytes(message)
+                self.send_now(*message)

@@ -51,6 +51,12 @@ class LearnerResult(NamedTuple):
 class Worker:
     """Maps a task to a result by its method `on_<code>`."""
 
+    def promise(self, seconds: float | None, complaint: str = "") -> None:
+        """Promise the transport another promise or a result within `seconds`. None takes the promise back.
+
+        If it is broken, the caller gets a `WorkerError` with the complaint. Inline there is nobody to watch.
+        """
+
     def __call__(self, task: Task) -> Any:
         handler = getattr(self, f"on_{task.code}", None)
         if handler is None:

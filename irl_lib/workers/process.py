@@ -1,0 +1,123 @@
+"""The start, the life and the end of one worker process."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import queue
+import signal
+import sys
+import threading
+from typing import Any, Callable
+
+from irl_lib.workers.channel import Channel
+from irl_lib.workers.protocol import GRACE_SECONDS, Host
+from irl_lib.workers.threads import one_thread_environment
+
+_PR_SET_PDEATHSIG = 1
+
+
+class WorkerProcess:
+    """A process that serves `channel`, whose replies go to `deliver`."""
+
+    def __init__(self, deliver: Callable[[int, bytes | None], None]) -> None:
+        ours, theirs = multiprocessing.Pipe()
+        started: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self._ended = threading.Event()
+        self._parent = threading.Thread(target=_be_parent, args=(theirs, started, self._ended), daemon=True)
+        self._parent.start()
+        try:
+            self._process = started.result()
+        except BaseException:
+            self._ended.set()
+            ours.close()
+            raise
+        self.pid: int = self._process.pid
+        self.channel = Channel(ours, deliver)
+
+    def fate(self) -> str | None:
+        """How the process ended, or None while it can answer."""
+        if self.channel.hung_up:
+            self._process.join(GRACE_SECONDS)
+        code = self._process.exitcode
+        if code is None:
+            return "closed its pipe" if self.channel.hung_up else None
+        names = {-known.value: known.name for known in signal.Signals}
+        return f"was killed by {names.get(code, f'signal {-code}')}" if code < 0 else f"exited with status {code}"
+
+    def end(self, patience: float) -> None:
+        """Wait so many seconds for the process, kill it, and free what it used here."""
+        self._process.join(max(patience, 0.01))
+        if self._process.is_alive():
+            os.kill(self.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._process.join()
+        self._ended.set()
+        self._parent.join()
+        self.channel.close()
+
+
+def _be_parent(connection: Any, started: concurrent.futures.Future[Any], ended: threading.Event) -> None:
+    """Linux ties the worker to the thread that starts it, and the caller's thread may not last."""
+    try:
+        # While a copy of the worker's end is open here, its death would not end our reads.
+        with connection:
+            process = _start(connection)
+    except Exception as error:
+        started.set_exception(error)
+    else:
+        started.set_result(process)
+        ended.wait()
+
+
+def _start(connection: Any) -> Any:
+    from loky.backend import get_context, reduction
+
+    process = get_context("loky").Process(target=_serve, args=(connection, os.getpid()), env=one_thread_environment())
+    process.daemon = True
+    # On Python 3.7 with pickle5, loky's default pickler writes a protocol that its own child cannot read.
+    pickler = reduction.get_loky_pickler_name()
+    reduction.set_loky_pickler("pickle")
+    try:
+        process.start()
+    finally:
+        reduction.set_loky_pickler(pickler)
+    return process
+
+
+def leave_signals_to_the_learner() -> None:
+    """Ctrl-C and a scheduler's SIGTERM reach every process. The one that learns decides what follows."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # An environment's own child processes would inherit SIG_IGN, and it could not terminate them.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    if hasattr(os, "register_at_fork"):
+        signal.siginterrupt(signal.SIGTERM, False)
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
+
+def _serve(connection: Any, parent: int) -> None:
+    leave_signals_to_the_learner()
+    if sys.platform == "linux":
+        # The kernel needs no GIL, which a stuck simulator may hold.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() != parent:
+            return
+    # Elsewhere, a worker whose parent has died notices by the pipe.
+    leave = threading.Timer(GRACE_SECONDS, os._exit, (1,))
+    leave.daemon = True
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def deliver(number: int, payload: bytes | None) -> None:
+        inbox.put(payload and (number, payload))
+        if payload is None:
+            leave.start()
+
+    host = Host(Channel(connection, deliver).send_now)
+    # Users' environments may start processes of their own.
+    multiprocessing.current_process().daemon = False
+    with contextlib.suppress(ConnectionError):
+        for number, payload in iter(inbox.get, None):
+            if not host.handle(number, payload):
+                return

@@ -1,0 +1,209 @@
+"""What all transports offer, and the two ends of the conversation with a worker in another process."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pickle
+import queue
+import time
+import traceback
+from typing import Any, Callable, Sequence
+
+import cloudpickle
+
+from irl_lib.errors import UsageError, WorkerError
+from irl_lib.workers.tasks import Task, Worker
+
+GRACE_SECONDS = 1.0
+_POLL_SECONDS = 0.2
+_PROTOCOL = 4  # the highest that Python 3.7 reads
+KILL = pickle.dumps(Task(Task.KILL_CODE), _PROTOCOL)
+
+
+class WorkerDied(WorkerError):
+    """The process of the worker `index` has ended."""
+
+    index: int
+
+
+class _WorkerFloatingPointError(WorkerError, FloatingPointError):
+    """Caught by the same `except` as when the worker runs inline."""
+
+
+class Transport:
+    """Gives tasks to its workers. Every task is answered, with a result or an error.
+
+    A worker's new task drops the result of its last one, if that was not collected. Errors are never dropped.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._results: dict[int, Any] = {}  # in the order of their arrival
+
+    def submit(self, task: Task) -> None:
+        """Start a task on every worker."""
+        self._submit(range(self.size), task)
+
+    def submit_to(self, index: int, task: Task) -> None:
+        """Start a task on one worker."""
+        self._submit([index], task)
+
+    def collect(self) -> list[Any]:
+        """The result of each worker's last task, in worker order."""
+        self._wait_for(self.size)
+        return [self._results.pop(index) for index in range(self.size)]
+
+    def collect_any(self) -> tuple[int, Any]:
+        """The first result to arrive, behind its worker's index."""
+        self._wait_for(1)
+        index = next(iter(self._results))
+        return index, self._results.pop(index)
+
+    def call(self, task: Task) -> list[Any]:
+        """Submit and collect."""
+        self.submit(task)
+        return self.collect()
+
+    def replace(self, index: int, worker: Worker) -> None:
+        """Put a new worker, which has no task yet, in the place of one that raised `WorkerDied`."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """End the workers."""
+        raise NotImplementedError
+
+    def _submit(self, indices: Sequence[int], task: Task) -> None:
+        raise NotImplementedError
+
+    def _wait_for(self, count: int) -> None:
+        if len(self._results) < count:
+            raise RuntimeError("There is no result to wait for. Submit a task first.")
+
+
+class RemoteTransport(Transport):
+    """Numbers and pickles the tasks. A subclass carries them, and puts (index, number, reply) in `_inbox`."""
+
+    def __init__(self, size: int, name: str) -> None:
+        super().__init__(size)
+        self.bytes_sent = self.bytes_received = 0
+        self._name = name
+        self._inbox: queue.SimpleQueue[tuple[int, int, bytes | None]] = queue.SimpleQueue()
+        self._number = 0
+        self._awaited: dict[int, int] = {}
+        self._promises: dict[int, tuple[float, str]] = {}
+        self._next_check = 0.0
+
+    def _send(self, index: int, number: int, payload: bytes) -> None:
+        raise NotImplementedError
+
+    def _check_alive(self) -> None:
+        """Raise if a worker has gone."""
+
+    def _give_up(self, index: int, complaint: str) -> None:
+        raise WorkerError(f"{self._title(index)} is stuck: {complaint}")
+
+    def _title(self, index: int) -> str:
+        return f"{self._name} {index}"
+
+    def _dumps(self, value: Any) -> bytes:
+        try:
+            return cloudpickle.dumps(value, _PROTOCOL)
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(
+                f"Cannot send an object to a {self._name.lower()} process: {error}. Run it inline (workers=0, or "
+                "learner_process=False)."
+            ) from error
+
+    def _submit(self, indices: Sequence[int], task: Task) -> None:
+        payload = self._dumps(task)
+        self._number += 1
+        for index in indices:
+            self._results.pop(index, None)
+            self._awaited[index] = self._number
+            self._send(index, self._number, payload)
+            self.bytes_sent += len(payload)
+
+    def _wait_for(self, count: int) -> None:
+        while True:
+            self._read(wait=len(self._results) < count and bool(self._awaited))
+            # Also while others keep answering.
+            if time.monotonic() >= self._next_check:
+                self._check_alive()
+                self._check_promises()
+                self._next_check = time.monotonic() + _POLL_SECONDS
+            if len(self._results) >= count or not self._awaited:
+                return super()._wait_for(count)
+
+    def _read(self, wait: bool = False) -> None:
+        """Take all that has arrived."""
+        while True:
+            try:
+                index, number, reply = self._inbox.get(wait, _POLL_SECONDS)
+            except queue.Empty:
+                return
+            wait = False
+            if reply is None:
+                self._next_check = 0.0  # the worker has hung up
+            else:
+                self.bytes_received += len(reply)
+                self._take(index, number, *pickle.loads(reply))
+
+    def _take(self, index: int, number: int, kind: str, value: Any) -> None:
+        self._promises.pop(index, None)
+        if kind == "promise":
+            if value[0] is not None:
+                self._promises[index] = time.monotonic() + value[0] + GRACE_SECONDS, value[1]
+            return
+        # An older number answers a task that was interrupted or needed no answer.
+        if number == self._awaited.get(index):
+            del self._awaited[index]
+            if kind == "result":
+                self._results[index] = value
+        if kind == "failure":
+            trace, known, message = value
+            cause = WorkerError(f"{self._title(index)} failed:\n{trace}")
+            if known:
+                raise known(message) from cause
+            raise cause
+
+    def _check_promises(self) -> None:
+        late = {index: promise for index, promise in self._promises.items() if promise[0] < time.monotonic()}
+        if late:
+            # It may be this process that was held up, with the worker's word still on its way in.
+            time.sleep(_POLL_SECONDS)
+            self._read()
+        for index, promise in late.items():
+            if self._promises.get(index) is promise:
+                self._give_up(index, promise[1])
+
+
+class Host:
+    """The worker's end. The first message is the worker, and the others are its tasks."""
+
+    def __init__(self, send: Callable[[int, bytes], None]) -> None:
+        self._send = send
+        self._worker: Any = None
+
+    def handle(self, number: int, payload: bytes) -> bool:
+        """Answer a message. Returns whether more are to come."""
+        try:
+            message = pickle.loads(payload)
+            if not isinstance(message, Task):
+                self._worker = message
+                message.promise = functools.partial(_promise, self._send)
+            elif message.code == Task.KILL_CODE:
+                with contextlib.suppress(Exception):
+                    self._worker(message)
+                return False
+            elif self._worker is not None:
+                self._send(number, cloudpickle.dumps(("result", self._worker(message)), _PROTOCOL))
+        except Exception as error:
+            kinds = {UsageError: UsageError, FloatingPointError: _WorkerFloatingPointError}
+            known = next((ours for theirs, ours in kinds.items() if isinstance(error, theirs)), None)
+            self._send(number, pickle.dumps(("failure", (traceback.format_exc(), known, str(error))), _PROTOCOL))
+        return True
+
+
+def _promise(send: Callable[[int, bytes], None], seconds: float | None, complaint: str = "") -> None:
+    send(0, pickle.dumps(("promise", (seconds, complaint)), _PROTOCOL))
