@@ -8,7 +8,7 @@ HERE = pathlib.Path(__file__).parent
 setup(
     name="irl_lib",
     version=re.search(r'__version__ = "(.+)"', (HERE / "irl_lib/__init__.py").read_text(encoding="utf-8")).group(1),
-    description="Adversarial imitation and inverse reinforcement learning: OptionGAN, GAIL and TRPO",
+    description="Adversarial imitation and inverse reinforcement learning: OptionGAN, GAIL, AIRL and their learners",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     packages=find_packages(include=["irl_lib", "irl_lib.*"]),
@@ -19,7 +19,9 @@ setup(
         "filelock>=3.12",
         "gymnasium>=0.28.1",
         "h5py",
+        "imageio>=2.28",
         "loky>=3.4.1",
+        "matplotlib>=3.5",
         "numpy>=1.17",
         "pickle5; python_version < '3.8'",
         "pyprind>=2.11.3,<2.12",
@@ -31,6 +33,8 @@ setup(
         "mujoco": ["gymnasium[mujoco]"],
         "gym": ["gym"],
         "minari": ["minari", "pillow", "pyarrow"],
+        "mpi": ["mpi4py"],
+        "video": ["gymnasium[classic-control]", "imageio-ffmpeg"],
         "pyarrow": ["pyarrow"],
         # The CartPole of gym 0.23 imports pygame.
         "test": ["hypothesis", "psutil", "pygame; python_version < '3.8'", "pytest", "pytest-xdist"],

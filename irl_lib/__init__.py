@@ -7,14 +7,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from irl_lib.algos.checkpoints import load
+    from irl_lib.algos.learned_reward import load_reward
+    from irl_lib.algos.pictures import plot
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.errors import DemonstrationError, UsageError, WorkerError
     from irl_lib.runs.folder import load_policy
 
 __version__ = "0.1.0"
-__all__ = ["DemonstrationError", "UsageError", "WorkerError", "load", "load_expert_rollouts", "load_policy"]
+__all__ = [
+    "DemonstrationError",
+    "UsageError",
+    "WorkerError",
+    "load",
+    "load_expert_rollouts",
+    "load_policy",
+    "load_reward",
+    "plot",
+]
 
-_HOMES = {"load": "algos.checkpoints", "load_expert_rollouts": "demos", "load_policy": "runs.folder"}
+_HOMES = {
+    "load_reward": "algos.learned_reward",
+    "plot": "algos.pictures",
+    "load": "algos.checkpoints",
+    "load_expert_rollouts": "demos",
+    "load_policy": "runs.folder",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -141,6 +141,12 @@ class Configurable:
         """Check a new value and take it."""
         setattr(self, name, self.declared_settings()[name].check(name, value))
 
+    def refuse_changed(self, names: Iterable[str], needs: str) -> None:
+        """Refuse other values than the defaults, for settings that would be ignored without what they need."""
+        for name in names:
+            if getattr(self, name) != self.declared_settings()[name].default:
+                raise UsageError(f"{name} needs {needs}.")
+
     def get_settings(self) -> dict[str, Any]:
         """The current value of every setting."""
         return {name: getattr(self, name) for name in self.declared_settings()}

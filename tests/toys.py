@@ -15,6 +15,7 @@ from irl_lib.demos import record_rollouts
 from irl_lib.envs.source import EnvSource
 from irl_lib.nn.params import flatten, unflatten
 from irl_lib.policies import GaussianMLPPolicy, LinearVF
+from irl_lib.state import snapshot
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 SMALL = dict(timesteps_per_batch=200, n_envs=2, workers=0)
@@ -59,6 +60,24 @@ def small_imitator(env=Point, gated=True, experts=None, discriminator=None, **se
         discriminator={"hidden_sizes": (4,), "gradient_penalty_weight": 0, "batch_size": 50, **(discriminator or {})},
     )
     return (OptionGAN if gated else GAIL)(env, experts or point_experts(), **{**SMALL, **parts, **settings})
+
+
+def sample(algo, steps):
+    """Paths from the learner's samplers, with no update."""
+    algo.samplers.submit(algo.policy, steps, False)
+    return algo.samplers.collect()
+
+
+def same_future(model, loaded):
+    """Check that a model and its loaded checkpoint take the same next step, once the model's episodes start again."""
+    model.algo.samplers.close()
+    for each in (model, loaded):
+        each.step()
+    for name in ("algo", "discriminator"):
+        ours, theirs = (snapshot(getattr(each, name, None)) for each in (model, loaded))
+        for tree in (ours, theirs) if name == "algo" else ():
+            del tree["_episodes"]
+        np.testing.assert_equal(theirs, ours)
 
 
 def sized(network, spaces=POINT, seed=0):

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from irl_lib.algos.a3c import A3C
+from irl_lib.algos.acktr import ACKTR
 from irl_lib.algos.base import Algorithm
+from irl_lib.algos.ddpg import DDPG
 from irl_lib.algos.option_critic import OptionCritic
 from irl_lib.algos.ppo import PPO
 from irl_lib.algos.presets import preset_settings
@@ -15,7 +18,14 @@ from irl_lib.errors import UsageError
 from irl_lib.policies import Policy, ValueFunction
 from irl_lib.settings import unknown_name
 
-ALGOS: dict[str, type[Algorithm]] = {"trpo": TRPO, "ppo": PPO, "ppoc": OptionCritic}
+ALGOS: dict[str, type[Algorithm]] = {
+    "trpo": TRPO,
+    "ppo": PPO,
+    "acktr": ACKTR,
+    "ddpg": DDPG,
+    "a3c": A3C,
+    "ppoc": OptionCritic,
+}
 
 _FAMILIES: dict[str, Any] = {
     "algo": Algorithm,

@@ -29,11 +29,11 @@ from irl_lib.samplers.evaluation import check_same_spaces, evaluate_policy
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.pool import DEFAULT_ENVS, SamplerPool
 from irl_lib.samplers.statistics import EpisodeTracker, batch_statistics
-from irl_lib.settings import count, number, optional
+from irl_lib.settings import count, number, optional, positive
 from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingTask
 
 if TYPE_CHECKING:
-    from irl_lib.algos.adversarial import AdversarialTrainer
+    from irl_lib.algos.trainer import RewardTrainer
 
 
 def default_policy_class(spaces: Spaces, gated: bool) -> type[Policy]:
@@ -56,6 +56,8 @@ class Algorithm(Model):
     gamma: float = number(0.99, 0, 1)
     eval_every: int | None = optional(count(None))
     eval_episodes: int = count(5)
+    step_timeout: float | None = optional(positive(None))
+    max_restarts: int = count(3, least=0)
     checkpoint_seconds: float = number(120.0)
 
     #: What the training loop counts. The rest of a checkpoint is what the learner changes.
@@ -107,7 +109,8 @@ class Algorithm(Model):
     def make_samplers(self, source: EnvSource) -> SamplerPool:
         """The pool, which starts its workers at the first batch."""
         n_envs = self.n_envs or (None if source.is_instance else max(self.default_envs(), self.workers or 0))
-        return SamplerPool(source, n_envs, self.workers, self.seed, self.logger.log)
+        limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts}
+        return SamplerPool(source, n_envs, self.workers, self.seed, self.logger.log, **limits)
 
     def check_policy(self, policy: Policy) -> None:
         """Refuse a sized policy that this learner cannot train."""
@@ -164,7 +167,7 @@ class Algorithm(Model):
         self._loaded = True
         self._episodes.start_again()
 
-    def step_against(self, trainer: AdversarialTrainer) -> tuple[int, list[Path]]:
+    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
         """One iteration on the trainer's reward, in which its discriminator learns too."""
         raise NotImplementedError
 

@@ -33,6 +33,8 @@ _ENVIRONMENT_REWARDS = ("/_episodes/", "/best_return", "rewards")
 def checkpoint_content(model: Model) -> dict[str, Any]:
     """All that `load` needs."""
     algo, config = model.algo, model.get_config()
+    # Just after rebuild_net, the policy in training has more options than the one that config.json describes.
+    config["settings"].update({f"policy.{name}": value for name, value in algo.policy.get_settings().items()})
     algo.fetch_state()
     state = {"algo": snapshot(algo), "trainer": None if model is algo else snapshot(model)}
     for name, value in leaves(state):
@@ -109,13 +111,13 @@ def _settings(saved: dict[str, Any], unsaved: list[str], changes: dict[str, Any]
 
 
 def _make(model_class: Any, source: EnvSource, experts: list[Any], settings: dict[str, Any]) -> Any:
-    from irl_lib.algos.adversarial import AdversarialTrainer
     from irl_lib.algos.assembly import Assembly
-    from irl_lib.algos.methods import Method
 
     if not model_class:
         return Assembly(source, settings).make_algo()
-    if issubclass(model_class, AdversarialTrainer) and not issubclass(model_class, Method):
-        parts = Assembly(source, settings, more_parts={"discriminator": None, "trainer": model_class}, share=False)
-        return model_class(parts.make_algo(), parts.make("discriminator"), experts, **parts.settings["trainer"])
-    return model_class(source, *[experts] if experts else [], **settings)
+    demos = [experts] if experts else []
+    # Named methods assemble their own parts. The trainers behind them are given theirs.
+    if model_class.name:
+        return model_class(source, *demos, **settings)
+    parts = Assembly(source, settings, more_parts={"discriminator": None, "trainer": model_class}, share=False)
+    return model_class(parts.make_algo(), parts.make("discriminator"), *demos, **parts.settings["trainer"])

@@ -10,9 +10,11 @@ from typing import Any, Callable, ClassVar, Iterator, TypeVar
 
 from irl_lib.algos.checkpoints import checkpoint_content, load
 from irl_lib.algos.interrupts import Interrupts
+from irl_lib.algos.pictures import plot
 from irl_lib.errors import UsageError
 from irl_lib.logger import Logger, PathLike, Row
 from irl_lib.runs import folder as run_folder
+from irl_lib.runs.advice import Adviser
 from irl_lib.runs.checkpoint import write_checkpoint
 from irl_lib.runs.lock import FolderLock
 from irl_lib.runs.progress import Progress
@@ -39,6 +41,7 @@ class Model(Configurable):
         self.saved_timesteps = 0
         self._log_folder: pathlib.Path | None = None
         self._lock: Any = None
+        self._adviser = Adviser()
 
     def step(self) -> tuple[int, list[dict[str, Any]]]:
         """One iteration. Returns its number and its paths."""
@@ -71,6 +74,9 @@ class Model(Configurable):
                 self.step()
                 if bar:
                     bar.show(algo.total_timesteps - start, self.history[-1])
+                for advice in self._adviser.advice(self.history[-1], algo.spaces.action):
+                    self.logger.log(advice)
+                    warnings.warn(advice, stacklevel=2)
                 verdict = callback(dict(self.history[-1])) if callback else None
                 if verdict is not None and not verdict:
                     break
@@ -144,7 +150,7 @@ class Model(Configurable):
             lock.acquire()
             write_checkpoint(path, checkpoint_content(self), keep_previous=own)
             if not own:
-                run_folder.remove(path, run_folder.BEST_POLICY, run_folder.DISCRIMINATOR)
+                run_folder.remove(path, run_folder.BEST_POLICY, run_folder.DISCRIMINATOR, run_folder.PLOT)
             self._write_networks(path)
             run_folder.write_config(path, {**self.get_config(), **self.notes})
             for output in [] if own else run_folder.start_logs(path, self.logger):
@@ -172,8 +178,13 @@ class Model(Configurable):
     def __enter__(self: Self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object = None, *_: object) -> None:
         self.close()
+        if self._log_folder and self.saved_timesteps and error is None:
+            try:
+                plot(self._log_folder)
+            except UsageError as cause:  # the run itself is whole
+                warnings.warn(f"The run has no picture. {cause}", stacklevel=2)
 
 
 def settings_of(**parts: Configurable) -> dict[str, Any]:

@@ -6,8 +6,6 @@ import concurrent.futures
 import contextlib
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 
-import numpy as np
-
 from irl_lib.algos.base import Algorithm
 from irl_lib.algos.learner import Learner
 from irl_lib.algos.model import settings_of
@@ -18,6 +16,7 @@ from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.nn.params import with_prefix
 from irl_lib.policies import MLPConstrainedValueFunction, MLPValueFunction, Policy, ValueFunction
+from irl_lib.samplers.faults import check_rewards
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import count, flag, number
 from irl_lib.state import restore
@@ -26,7 +25,7 @@ from irl_lib.workers.threads import one_blas_thread
 from irl_lib.workers.transports import ProcessTransport, Transport, can_start_processes
 
 if TYPE_CHECKING:
-    from irl_lib.algos.adversarial import AdversarialTrainer
+    from irl_lib.algos.trainer import RewardTrainer
 
 _WHOLE_EPISODE_ENVS = 5
 _LEARNER_FIELDS = ("baseline", "advantage", "returns", "lambda_returns")
@@ -135,7 +134,7 @@ class OnPolicyAlgorithm(Algorithm):
             self._log(batch, steps, stats)
         return self.iteration, batch
 
-    def step_against(self, trainer: AdversarialTrainer) -> tuple[int, list[Path]]:
+    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
         self.after_update = trainer.after_update
         try:
             return self.step(paths_processor=trainer.reward_paths)
@@ -152,8 +151,7 @@ class OnPolicyAlgorithm(Algorithm):
         return self.samplers.collect()
 
     def _learn(self, paths: list[Path], train_steps: int) -> dict[str, Any]:
-        if not np.isfinite(concatenate(paths, "rewards")).all():
-            raise UsageError(f"A reward in iteration {self.iteration + 1} is NaN or infinite.")
+        check_rewards(paths, self.iteration + 1)
         sent, self._sent_settings = self._sent_settings, self.get_settings()
         changed = [name for name, value in self._sent_settings.items() if value is not sent.get(name)]
         hidden = ("true_rewards", *_LEARNER_FIELDS)

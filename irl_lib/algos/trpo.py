@@ -12,6 +12,7 @@ from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
 from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten
+from irl_lib.optim.schedules import final_decay
 from irl_lib.optim.trust_region import conjugate_gradient, linesearch, linesearch2
 from irl_lib.samplers.paths import Path, add_advantages
 from irl_lib.settings import choice, count, flag, number, optional, positive
@@ -140,8 +141,7 @@ class TRPO(OnPolicyAlgorithm):
         return direction * np.sqrt(max_kl / curvature) if curvature > 0 else None
 
     def step_scale(self) -> float:
-        left = min((1 - self.progress) / self.kl_decay_share, 1) if self.kl_decay_share else 1
-        return 1 - (1 - left) * (1 - self.final_kl_scale)
+        return final_decay(self.progress, self.kl_decay_share, self.final_kl_scale)
 
     def adjust_max_kl(self, max_kl: float) -> None:
         """Change the limit, wherever the learner runs."""

@@ -20,6 +20,7 @@ _COMMANDS = {
     "resume": ("go on from a run's last checkpoint", training.add_resume_arguments, training.resume),
     "eval": ("measure a run's last policy, without noise", trained.add_eval_arguments, trained.evaluate),
     "record": ("write demonstrations from a run's policy", trained.add_record_arguments, trained.record),
+    "plot": ("draw a run, or compare several", trained.add_plot_arguments, trained.plot),
     "inspect": ("describe demonstrations, and check that they fit", inspect.add_arguments, inspect.run),
 }
 

@@ -1,4 +1,4 @@
-"""`irl-lib eval` and `irl-lib record`, which run a saved policy without TensorFlow."""
+"""`irl-lib eval`, `record` and `plot`, which read a saved run without TensorFlow."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
 def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
     _add_common(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--video", metavar="FILE", help="also film the first episode, as a .gif or .mp4")
 
 
 def add_record_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,21 @@ def add_record_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="FILE", help="a new .npz file")
 
 
-def _open(args: argparse.Namespace) -> tuple[Any, Any, dict[str, Any]]:
+def add_plot_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="one run's folder, or several to compare")
+    parser.add_argument("--out", metavar="FILE", help="default: plot.png, for one run in its folder")
+    parser.set_defaults(env=None)
+
+
+def plot(args: argparse.Namespace) -> None:
+    from irl_lib.algos import pictures
+
+    if args.env_kwargs:
+        raise UsageError("plot takes no --env-kwargs.")
+    print(f"Wrote {pictures.plot(args.runs, args.out)}")
+
+
+def _open(args: argparse.Namespace, **more_kwargs: Any) -> tuple[Any, Any, dict[str, Any]]:
     from irl_lib.envs.source import EnvSource
     from irl_lib.runs.folder import environment_of, load_policy, read_config
     from irl_lib.samplers.evaluation import check_same_spaces
@@ -41,7 +56,7 @@ def _open(args: argparse.Namespace) -> tuple[Any, Any, dict[str, Any]]:
     policy, config = load_policy(args.run, best=args.best), read_config(args.run)
     policy.seed(count(0, least=0).check("--seed", args.seed))
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
-    source = EnvSource(env, env_kwargs, config["settings"].get("algo.max_pathlength"))
+    source = EnvSource(env, {**env_kwargs, **more_kwargs}, config["settings"].get("algo.max_pathlength"))
     check_same_spaces(policy, source)
     return policy, source, config
 
@@ -52,6 +67,11 @@ def evaluate(args: argparse.Namespace) -> None:
     # An environment that prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         policy, source, config = _open(args)
+        if args.video:
+            from irl_lib.cli.video import check_video_name, write_video
+
+            filmed = _open(args, render_mode="rgb_array")[1]
+            write_video(check_video_name(args.video), policy, filmed, args.seed, not args.stochastic)
         result = evaluate_policy(policy, source, args.episodes, args.seed, not args.stochastic)
     if args.json:
         print(json.dumps(result))

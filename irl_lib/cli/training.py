@@ -13,26 +13,32 @@ from irl_lib.cli.values import parse_pairs, whole_number
 from irl_lib.errors import UsageError
 
 DEFAULT_STEPS = 400_000
+CURIOSITY = "curiosity"
 
 
-def add_train_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_common(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("env", nargs="?", metavar="ENV", help="an id such as Hopper-v5, or module:Id")
-    add("--algo", help="the learner: trpo (the default), or the name of an imported subclass")
+    add("--algo", help="the learner: trpo (the default), ppo, acktr, ddpg, a3c, ppoc, or an imported subclass")
     add("--steps", type=whole_number, metavar="N", help=f"environment steps (default: {DEFAULT_STEPS:,})")
     add("--seed", type=whole_number, metavar="S", help="default: 0")
     add("--workers", type=whole_number, metavar="W", help="sampler processes; 0 runs inline (default: one per core)")
     add("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
     start = parser.add_mutually_exclusive_group()
-    start.add_argument("--preset", choices=["paper"], help="the settings of the OptionGAN paper")
+    start.add_argument("--preset", choices=["paper"], help="the settings of the research code")
     start.add_argument("--config", metavar="FILE", help="start from an earlier run's config.json")
     add("--set", nargs="+", action="append", default=[], metavar="KEY=VALUE", help="any setting, such as max_kl=0.01")
 
 
+def add_train_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_common(parser)
+    parser.add_argument("--curiosity", action="store_true", help="add a reward for surprise to the environment's")
+
+
 def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--demos", nargs="+", metavar="PATH", help="demonstrations (default: the bundled ones)")
-    parser.add_argument("--method", choices=["optiongan", "gail"], help="default: optiongan")
-    add_train_arguments(parser)
+    parser.add_argument("--method", choices=["optiongan", "gail", "bgail", "airl", "bc"], help="default: optiongan")
+    _add_common(parser)
     add_demo_options(parser)
 
 
@@ -44,9 +50,10 @@ def run(args: argparse.Namespace) -> None:
     config = read_config(args.config) if args.config else {}
     if not (args.env or config):
         raise UsageError(f"Name an environment, as in: irl-lib {args.command} CartPole-v1")
-    method = (args.method or config.get("method") or "optiongan") if args.command == "imitate" else None
+    method = _method(args, config.get("method"))
     if config and config.get("method") != method:
-        made_by = f"imitate --method {config['method']}" if config.get("method") else "train"
+        commands = {None: "train", CURIOSITY: "train --curiosity"}
+        made_by = commands.get(config.get("method"), f"imitate --method {config.get('method')}")
         raise UsageError(f"{args.config} holds the settings of 'irl-lib {made_by}', and fits no other command.")
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
     usual_steps = config.get("steps") or (PAPER_STEPS if args.preset else DEFAULT_STEPS)
@@ -59,17 +66,28 @@ def run(args: argparse.Namespace) -> None:
     settings = _merged(config.get("settings", {}), changes)
     for key in {"env", "experts", "env_kwargs", "preset"} & settings.keys():
         raise UsageError(f"'{key}' is not a setting. It has a flag of its own: see 'irl-lib {args.command} --help'.")
-    if method:
+    model: Any
+    if method == CURIOSITY:
+        from irl_lib.algos.curiosity import Curiosity
+
+        model = Curiosity(env, env_kwargs=env_kwargs, preset=args.preset, **settings)
+    elif method:
         from irl_lib.algos.methods import METHODS
 
         experts = _load_experts(args, config, env, notes)
-        model: Any = METHODS[method](env, experts, env_kwargs=env_kwargs, preset=args.preset, **settings)
+        model = METHODS[method](env, experts, env_kwargs=env_kwargs, preset=args.preset, **settings)
     else:
         from irl_lib.algos.assembly import Assembly
 
         model = Assembly(env, settings, env_kwargs=env_kwargs, preset=args.preset).make_algo()
     model.notes.update(notes)
     _learn(model, notes["steps"], out)
+
+
+def _method(args: argparse.Namespace, saved: str | None) -> str | None:
+    if args.command == "train":
+        return CURIOSITY if args.curiosity or saved == CURIOSITY else None
+    return args.method or (saved if saved != CURIOSITY else None) or "optiongan"
 
 
 def _merged(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

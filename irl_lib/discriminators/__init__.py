@@ -1,7 +1,19 @@
 """Rewards from transitions."""
 
+from irl_lib.discriminators.airl import AIRLDiscriminator
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor
+from irl_lib.discriminators.bayesian import TransitionClassifier, build_classifier
+from irl_lib.discriminators.curiosity import ForwardModel
 from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.discriminators.optionated import OptionatedMLPDiscriminator
 
-__all__ = ["Discriminator", "MLPDiscriminator", "OptionatedMLPDiscriminator", "process_samples_with_reward_extractor"]
+__all__ = [
+    "AIRLDiscriminator",
+    "Discriminator",
+    "ForwardModel",
+    "MLPDiscriminator",
+    "OptionatedMLPDiscriminator",
+    "TransitionClassifier",
+    "build_classifier",
+    "process_samples_with_reward_extractor",
+]

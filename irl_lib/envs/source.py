@@ -85,6 +85,8 @@ def _find_package(env_id: str) -> str:
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module)
+    elif "Gravity" in name:
+        import_module("irl_lib.envs.gravity")
     in_gym = "gym" in sys.modules and _lookup("gym", name) and not _lookup("gymnasium", name)
     return "gym" if in_gym else "gymnasium"
 

@@ -3,24 +3,33 @@
 from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.base import Policy
 from irl_lib.policies.convolutional import ConvolutionalPolicy, build_shared_network
+from irl_lib.policies.deterministic import DeterministicMLPPolicy, GatedDeterministicMLPPolicy
 from irl_lib.policies.gated import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy
+from irl_lib.policies.kfac_value import KfacValueFunction
 from irl_lib.policies.mlp import CategoricalMLPPolicy, GaussianMLPPolicy
 from irl_lib.policies.option_critic import CategoricalOptionPolicy, GaussianOptionPolicy
+from irl_lib.policies.recurrent import ConvolutionalLSTMPolicy, LSTMPolicy, StackedGaussianMLPPolicy
 from irl_lib.policies.value import LinearVF, MLPConstrainedValueFunction, MLPValueFunction, ValueFunction
 
 __all__ = [
     "ActorCriticPolicy",
     "CategoricalMLPPolicy",
     "CategoricalOptionPolicy",
+    "ConvolutionalLSTMPolicy",
     "ConvolutionalPolicy",
+    "DeterministicMLPPolicy",
     "GatedCategoricalMLPPolicy",
+    "GatedDeterministicMLPPolicy",
     "GatedGaussianMLPPolicy",
     "GaussianMLPPolicy",
     "GaussianOptionPolicy",
+    "KfacValueFunction",
+    "LSTMPolicy",
     "LinearVF",
     "MLPConstrainedValueFunction",
     "MLPValueFunction",
     "Policy",
+    "StackedGaussianMLPPolicy",
     "ValueFunction",
     "build_shared_network",
 ]

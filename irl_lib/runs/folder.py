@@ -20,7 +20,7 @@ from irl_lib.runs.tensorboard import EVENTS_SUFFIX, TensorBoardOutput
 
 CONFIG, POLICY, DISCRIMINATOR = "config.json", "policy.npz", "discriminator.npz"
 BEST_POLICY, CHECKPOINT, PREVIOUS_CHECKPOINT = "best_policy.npz", "checkpoint.npz", "previous_checkpoint.npz"
-PROGRESS, DEBUG_LOG = "progress.csv", "debug.log"
+PROGRESS, DEBUG_LOG, PLOT = "progress.csv", "debug.log", "plot.png"
 
 
 def make_folder(folder: PathLike) -> pathlib.Path:

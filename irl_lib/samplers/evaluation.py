@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import Any, Iterator
 
 import numpy as np
 
+from irl_lib.envs.adapter import Env
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
+from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
 
 
@@ -18,6 +20,24 @@ def check_same_spaces(policy: Policy, source: EnvSource) -> None:
         ours, theirs = getattr(policy.spaces, name), getattr(source.spaces, name)
         if repr(ours) != repr(theirs):
             raise UsageError(f"The policy has the {name} space {ours}, but the environment has {theirs}.")
+
+
+def episode_steps(policy: Policy, env: Env, seed: int, deterministic: bool = True) -> Iterator[tuple[float, Arrays]]:
+    """Run one episode, and yield each step's reward and the policy's `info`."""
+    policy.reset()
+    observation, ended = env.reset(seed), False
+    while not ended:
+        action, info = policy.act(observation, deterministic)
+        if not np.isfinite(action).all():
+            raise FloatingPointError(f"The policy gave a NaN action for the observation at step {env.timestep}.")
+        observation, reward, terminated, truncated = env.step(action)
+        ended = terminated or truncated
+        yield reward, info
+
+
+def option_weights(info: Arrays, options: int) -> np.ndarray:
+    """Each option's share in one action. It is empty for a policy without options."""
+    return np.eye(options)[info["option"]] if "option" in info else info.get("gate_dist", np.zeros(0))
 
 
 def evaluate_policy(
@@ -36,12 +56,7 @@ def evaluate_policy(
     returns, lengths = np.zeros(episodes), np.zeros(episodes)
     with contextlib.closing(source.make()) as made:
         for episode in range(episodes):
-            policy.reset()
-            observation, ended = made.reset(seed + episode), False
-            while not ended:
-                observation, reward, terminated, truncated = made.step(policy.act(observation, deterministic)[0])
-                returns[episode] += reward
-                ended = terminated or truncated
+            returns[episode] = sum(reward for reward, _ in episode_steps(policy, made, seed + episode, deterministic))
             lengths[episode] = made.timestep
     return {
         "episodes": episodes,

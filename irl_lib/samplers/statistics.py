@@ -67,6 +67,8 @@ def _summary(pattern: str, mean_name: str, values: np.ndarray) -> dict[str, Any]
 
 def batch_statistics(paths: Sequence[Path]) -> dict[str, Any]:
     """Means of per-path sums of baseline and advantage, and the gate's weights."""
+    if not paths:
+        return {}
     stats = {
         f"{name.capitalize()}Average": np.mean([path[name].sum() for path in paths])
         for name in ("baseline", "advantage")

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -62,7 +64,8 @@ def test_a_bad_update_changes_nothing(fault):
 
     algo = small_trpo(cls=Faulty, line_search="linesearch" if fault == "kl too large" else "linesearch2")
     old = algo.get_param_values()
-    algo.step()
+    with pytest.warns(UserWarning, match="Faulty.loss") if fault == "nan" else contextlib.nullcontext():
+        algo.step()
     np.testing.assert_array_equal(algo.get_param_values(), old)
     assert algo.history[0]["KLDifference"] == 0
 

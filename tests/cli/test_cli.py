@@ -31,8 +31,17 @@ def test_imitate_defaults_to_optiongan_on_the_bundled_demonstrations(run):
     assert (config["method"], config["steps"], config["settings"]["algo.seed"]) == ("optiongan", 200, 3)
     assert (config["expert_return"], config["settings"]["discriminator.inputs"]) == (500, "state_next")
     assert "tensorflow" in config["versions"]
-    names = {file.name.split(".")[0] for file in run.iterdir()}
-    assert names == {"config", "debug", "discriminator", "events", "policy", "progress"}
+    names = {file.name.split(".")[0] for file in run.glob("[a-z]*")}
+    assert names == {
+        "checkpoint",
+        "previous_checkpoint",
+        "config",
+        "debug",
+        "discriminator",
+        "events",
+        "policy",
+        "progress",
+    }
 
 
 def test_an_earlier_config_repeats_its_run_and_flags_override_it(run, tmp_path):
