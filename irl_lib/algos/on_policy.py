@@ -6,6 +6,8 @@ import concurrent.futures
 import contextlib
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 
+import numpy as np
+
 from irl_lib.algos.base import Algorithm
 from irl_lib.algos.learner import Learner
 from irl_lib.algos.model import settings_of
