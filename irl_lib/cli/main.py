@@ -13,6 +13,7 @@ from irl_lib import __version__
 from irl_lib.cli import inspect, trained, training
 from irl_lib.cli.values import parse_pairs
 from irl_lib.errors import UsageError, WorkerError
+from irl_lib.workers.launch import launch_size
 
 _COMMANDS = {
     "imitate": ("learn a policy and a reward from demonstrations", training.add_imitate_arguments, training.run),
@@ -52,6 +53,14 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     print(f"irl-lib: warning: {message}", file=sys.stderr)
 
 
+def _join_mpi() -> None:
+    """First of all, so that only rank 0 prints anything, be it the help or a mistake."""
+    if launch_size() > 1:  # the import would slow down --help
+        from irl_lib.workers import mpi
+
+        mpi.join()
+
+
 def _run(args: argparse.Namespace) -> None:
     from irl_lib.envs.source import import_module
 
@@ -71,6 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
+            _join_mpi()
             _run(_parser().parse_args(argv))
         except (UsageError, WorkerError, FloatingPointError) as error:
             print(f"irl-lib: error: {error}", file=sys.stderr)

@@ -16,6 +16,7 @@ from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.sampler import Sampler
+from irl_lib.workers import mpi
 from irl_lib.workers.protocol import WorkerDied
 from irl_lib.workers.tasks import SamplingTask
 from irl_lib.workers.transports import InlineTransport, ProcessTransport, Transport, can_start_processes, usable_cores
@@ -30,6 +31,7 @@ T = TypeVar("T")
 class SamplerPool:
     """Divides `n_envs` environments among `workers` processes (0: inline), which start at the first batch.
 
+    Under an MPI launcher the processes are the other ranks.
     `make_sampler` takes the arguments of `Sampler`. It is called for each start, and for each sampler that dies.
     """
 
@@ -47,6 +49,7 @@ class SamplerPool:
         max_restarts: int = 3,
         make_sampler: Callable[..., Sampler] = Sampler,
     ) -> None:
+        mpi.join()
         if source.is_instance and ((n_envs or 1) > 1 or workers):
             raise UsageError(
                 "An environment instance runs inline as the only one, since a copy would lose your changes. "
@@ -58,7 +61,10 @@ class SamplerPool:
             raise UsageError(f"{workers} workers cannot share {self.n_envs} environments. Raise n_envs.")
         if source.is_instance or not can_start_processes():
             workers = 0
-        self.workers = min(usable_cores(), self.n_envs) if workers is None else workers
+        self.workers = min(mpi.sampler_ranks() or usable_cores(), self.n_envs) if workers is None else workers
+        mpi.check_ranks(self.workers)
+        #: How many samplers take turns if there are no workers.
+        self.inline_samplers = 1
         if step_timeout and not self.workers:
             raise UsageError(
                 "step_timeout needs sampler processes, since nothing can stop a step that hangs in this one. "
@@ -78,9 +84,13 @@ class SamplerPool:
         self._deaths: dict[int, list[float]] = collections.defaultdict(list)
 
     @property
+    def _size(self) -> int:
+        return self.workers or self.inline_samplers
+
+    @property
     def idle(self) -> list[int]:
-        """The samplers that owe no result. Inline there is one sampler."""
-        return [index for index in range(self.workers or 1) if index not in self._under_way]
+        """The samplers that owe no result."""
+        return [index for index in range(self._size) if index not in self._under_way]
 
     def submit(self, policy: Policy, timesteps: int, whole_episodes: bool) -> None:
         """Start sampling a batch, unless that very batch is under way."""
@@ -145,12 +155,18 @@ class SamplerPool:
         self._policy = policy
         if self.transport is None:
             self._starts += 1
-            samplers = [self._new_sampler(index) for index in range(self.workers or 1)]
-            self.transport = ProcessTransport(samplers, "Sampler") if self.workers else InlineTransport(samplers)
+            samplers = [self._new_sampler(index) for index in range(self._size)]
+            ranks = mpi.sampler_ranks()
+            # workers=0 is a choice, but an instance may have been passed without a thought.
+            if self.workers < ranks and (self.workers or self.source.is_instance):
+                advice = "Pass an id or a factory" if self.source.is_instance else "Raise n_envs and workers"
+                self._warn(f"Only {self.workers} of the {ranks} MPI ranks besides rank 0 will sample. {advice}.")
+            apart = mpi.MpiTransport if ranks else ProcessTransport
+            self.transport = apart(samplers, "Sampler") if self.workers else InlineTransport(samplers)
         return self.transport
 
     def _new_sampler(self, index: int) -> Sampler:
-        share = np.array_split(np.arange(self.n_envs), self.workers or 1)[index].tolist()
+        share = np.array_split(np.arange(self.n_envs), self._size)[index].tolist()
         seed = self._seed, self._starts
         sampler = self.make_sampler(self.source, copy.deepcopy(self._policy), share, self.n_envs, seed)
         sampler.step_timeout = self.step_timeout

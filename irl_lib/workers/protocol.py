@@ -199,10 +199,14 @@ class Host:
             elif self._worker is not None:
                 self._send(number, cloudpickle.dumps(("result", self._worker(message)), _PROTOCOL))
         except Exception as error:
-            kinds = {UsageError: UsageError, FloatingPointError: _WorkerFloatingPointError}
-            known = next((ours for theirs, ours in kinds.items() if isinstance(error, theirs)), None)
-            self._send(number, pickle.dumps(("failure", (traceback.format_exc(), known, str(error))), _PROTOCOL))
+            self.report(number, error)
         return True
+
+    def report(self, number: int, error: BaseException) -> None:
+        """Answer with the exception that is being handled."""
+        kinds = {UsageError: UsageError, FloatingPointError: _WorkerFloatingPointError}
+        known = next((ours for theirs, ours in kinds.items() if isinstance(error, theirs)), None)
+        self._send(number, pickle.dumps(("failure", (traceback.format_exc(), known, str(error))), _PROTOCOL))
 
 
 def _promise(send: Callable[[int, bytes], None], seconds: float | None, complaint: str = "") -> None:
