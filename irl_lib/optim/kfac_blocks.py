@@ -53,7 +53,7 @@ def kronecker_factors(fisher_loss: Array, params: Arrays, max_factor_size: int |
     shapes = {name: value.shape.as_list() for name, value in params.items()}
     uses = {}
     for name, value in params.items():
-        source = value.op.outputs[0] if isinstance(value, tf.Variable) else value
+        source = value if hasattr(value, "consumers") else value.op.outputs[0]  # a variable
         uses[name] = list(_follow(source, np.arange(np.prod(shapes[name], dtype=int)).reshape(shapes[name]), live))
     known = list(dict.fromkeys(use.op for found in uses.values() for use in found if _is_kernel(use) or _is_row(use)))
     slopes = dict(zip(known, tf.gradients(fisher_loss, [op.outputs[0] for op in known]))) if known else {}

@@ -1,0 +1,145 @@
+"""ACKTR's networks: which it takes, and the values and probabilities that they give."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from irl_lib.algos.on_policy import OnPolicyAlgorithm
+from irl_lib.envs.source import EnvSource
+from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
+from irl_lib.nn.ops import NUMPY, Arrays
+from irl_lib.nn.running import RunningMeanStd
+from irl_lib.policies import MLPValueFunction, Policy, ValueFunction
+from irl_lib.policies.actor_critic import VALUE, ActorCriticPolicy
+from irl_lib.policies.convolutional import ConvolutionalPolicy, is_image
+from irl_lib.policies.distributions import LOGITS, LOGSTD, MU
+from irl_lib.policies.kfac_value import KfacValueFunction
+from irl_lib.policies.recurrent import MEMORY, NEXT_MEMORY, MemoryPolicy, StackedGaussianMLPPolicy
+from irl_lib.samplers.paths import Path, add_estimates, concatenate
+from irl_lib.samplers.pool import SamplerPool
+from irl_lib.settings import flag
+
+
+def predicts_values(policy: Policy | type[Policy]) -> bool:
+    """Whether the policy has a value head."""
+    return getattr(policy, "predicts_values", False)
+
+
+class ActorCriticAlgorithm(OnPolicyAlgorithm):
+    """A learner whose policy may have a memory, and whose values come from the policy's head or a value function.
+
+    With `normalize_values`, the head predicts in units of the targets' running mean and deviation (at least 1).
+    """
+
+    normalize_values: bool = flag(True)
+
+    checkpointed: ClassVar[tuple[str, ...]] = ("_value_rms",)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._value_rms = RunningMeanStd(clip=np.inf, min_std=1.0)
+
+    @classmethod
+    def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
+        if gated:
+            return super().default_policy(spaces, gated)
+        if is_image(spaces.observation):
+            return ConvolutionalPolicy
+        return StackedGaussianMLPPolicy if spaces.action.kind == "Box" else ActorCriticPolicy
+
+    @classmethod
+    def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> type[ValueFunction] | None:
+        if predicts_values(policy_class):
+            return None
+        return KfacValueFunction if spaces.action.kind == "Box" else MLPValueFunction
+
+    def check_policy(self, policy: Policy) -> None:
+        if not isinstance(policy, MemoryPolicy) and policy.trained_by != "ACKTR":
+            super().check_policy(policy)
+            if policy.memory_size:
+                raise UsageError(f"ACKTR cannot replay {type(policy).__name__}'s memory. Derive it from MemoryPolicy.")
+
+    def use_policy(self, policy: Policy) -> None:
+        super().use_policy(policy)
+        # A trainer may swap the default policy for a gated one, which has no value head.
+        usual = self.default_value_function(self.spaces, type(policy))
+        if hasattr(self, "value_function") and bool(usual) != bool(self.value_function):
+            self.value_function = usual() if usual else None
+            if self.value_function:
+                self.value_function.setup(self.spaces, np.random.default_rng([self.seed, 0, 0, 2]))
+
+    def make_samplers(self, source: EnvSource) -> SamplerPool:
+        samplers = super().make_samplers(source)
+        self._n_envs = samplers.n_envs  # a learner process has no samplers to ask
+        return samplers
+
+    def _replay(self, paths: list[Path], n_steps: int) -> tuple[Arrays, Arrays]:
+        """The policy's inputs at all steps, and what it now makes of them."""
+        if isinstance(self.policy, MemoryPolicy):
+            inputs = self.policy.replay_inputs(paths, n_steps)
+        else:
+            inputs = self.policy.inputs(concatenate(paths, "observations"))
+        return inputs, {name: x for name, x in self.policy.evaluate_inputs(inputs).items() if name != NEXT_MEMORY}
+
+    def _add_advantages(self, paths: list[Path]) -> None:
+        timesteps, remembers = concatenate(paths, "timesteps"), self.policy.memory_size > 0
+        memory = concatenate([path["info"] for path in paths], MEMORY) if remembers else None
+        baseline = self._values(concatenate(paths, "observations"), memory, timesteps)
+        bootstrap = self._values(
+            np.array([path["next_observations"][-1] for path in paths]),
+            np.array([path[NEXT_MEMORY] for path in paths]) if remembers else None,
+            np.array([path["timesteps"][-1] + 1 for path in paths]),
+        )
+        add_estimates(paths, concatenate(paths, "rewards"), baseline, bootstrap, self.gamma, self.lam)
+        if self.normalize_values and not self.value_function:
+            # In the rewards' own units, the value's error would take up the whole trust region.
+            self._value_rms.update(concatenate(paths, "lambda_returns"))
+
+    @property
+    def initial_state(self) -> np.ndarray | None:
+        """The memory of all environments at an episode's start, or None if the policy has none."""
+        return np.zeros((self._n_envs, self.policy.memory_size), np.float32) if self.policy.memory_size else None
+
+    def proba_step(self, obs: Any, state: np.ndarray | None = None, mask: Any = None) -> Any:
+        """The (N, choices) action probabilities for N observations. For Box actions, the means and the deviations.
+
+        `state` is their memory, which is taken as zero where `mask` says that an episode starts.
+        """
+        info = self._outputs(*self._rows(obs, state, mask))
+        if LOGITS in info:
+            return np.exp(self.policy.distribution._log_probs(NUMPY, info))
+        return info[MU], np.exp(info[LOGSTD])
+
+    def value(self, obs: Any, state: np.ndarray | None = None, mask: Any = None, timesteps: Any = 0) -> np.ndarray:
+        """The (N,) values. `timesteps` is the position in the episode, which a separate value function sees."""
+        self.fetch_state()
+        rows, memory = self._rows(obs, state, mask)
+        return self._values(rows, memory, np.broadcast_to(timesteps, len(rows)))
+
+    def _rows(self, obs: Any, state: np.ndarray | None, mask: Any) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            rows = self.spaces.observation.flatten(obs)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"Expected a batch of observations of {self.spaces.observation}: {error}") from error
+        shape = len(rows), self.policy.memory_size
+        if state is not None and np.shape(state) != shape:
+            raise UsageError(f"The state of these observations has the shape {shape}, not {np.shape(state)}.")
+        memory = (
+            np.zeros(shape) if state is None else np.where(np.reshape(0 if mask is None else mask, (-1, 1)), 0, state)
+        )
+        return rows, memory.astype(np.float32)
+
+    def _outputs(self, rows: np.ndarray, memory: np.ndarray | None) -> Arrays:
+        if not self.policy.memory_size:
+            return self.policy.dist_info(rows)
+        assert memory is not None
+        return {**self.policy.step(rows, memory, None)[1], MEMORY: memory}
+
+    def _values(self, rows: np.ndarray, memory: np.ndarray | None, timesteps: np.ndarray) -> np.ndarray:
+        info = self._outputs(rows, memory)
+        if not self.value_function:
+            return info[VALUE].astype(np.float64) * self._value_rms.std + self._value_rms.mean
+        return self.value_function.predict({"observations": rows, "timesteps": timesteps, "info": info})
