@@ -1,0 +1,146 @@
+import json
+import os
+
+import gymnasium
+import imageio.v3 as imageio
+import numpy as np
+import pytest
+
+from irl_lib import UsageError, plot
+from irl_lib.algos import OptionCritic
+from irl_lib.cli import video
+from irl_lib.cli.main import main
+from irl_lib.envs.source import EnvSource
+from irl_lib.policies import GatedGaussianMLPPolicy
+from irl_lib.runs import advice, plots
+from tests.toys import POINT, SMALL, Point, point_experts, sample, small_imitator, small_trpo
+
+
+def fake_run(folder, returns, steps=(10, 20, 30), **settings):
+    folder.mkdir()
+    config = {"format_version": 1, "env": "Mine-v0", "method": None, "settings": {"algo": "TRPO", **settings}}
+    (folder / "config.json").write_text(json.dumps(config))
+    rows = "".join(f"{step},{step / 10},{value}\r\n" for step, value in zip(steps, returns))
+    (folder / "progress.csv").write_text(f"TotalTimesteps,ElapsedSeconds,RecentTrueReturn\r\n{rows}40,4", "utf-8-sig")
+    return folder
+
+
+def test_runs_are_grouped_by_their_settings_and_give_a_mean_and_standard_error(tmp_path):
+    folders = [
+        fake_run(tmp_path / "a", ["", 2, 4], **{"algo.seed": 0, "algo.tag": "$x^$"}),
+        fake_run(tmp_path / "b", [0, 6, 10], (5, 25, 45), **{"algo.seed": 1, "algo.tag": "$x^$"}),
+        fake_run(tmp_path / "c", [9, 9, 9], **{"algo.seed": 0, "algo.tag": "y"}),
+    ]
+    groups = plots.group_by_settings([plots.Run.read(folder) for folder in folders])
+    assert {name: len(runs) for name, runs in groups.items()} == {
+        'Mine-v0, TRPO, algo.tag="$x^$"': 2,
+        'Mine-v0, TRPO, algo.tag="y"': 1,
+    }
+    summary = plots.mean_and_error(next(iter(groups.values())), "TotalTimesteps", "RecentTrueReturn")
+    np.testing.assert_allclose(summary, [[20, 25, 30], [3.25, 4.5, 5.5], [1.25, 1.5, 1.5]])
+    assert main(["plot", *map(str, folders), "--out", str(tmp_path / "new" / "all.svg")]) == 0
+    assert '$x^$" (n = 2)' in (tmp_path / "new" / "all.svg").read_text().replace("\\", "")
+    for arguments, cause in [((folders, tmp_path / "x.doc"), "picture's type"), ((tmp_path,), "no config.json")]:
+        with pytest.raises(UsageError, match=cause):
+            plot(*arguments)
+
+
+def test_a_finished_run_leaves_its_picture_with_the_gate_on_each_demonstration_file(tmp_path):
+    experts = [{**path, "source": f"file$_{index // 3}$.npz"} for index, path in enumerate(point_experts())]
+    with small_imitator(experts=experts) as model:
+        model.log_to(tmp_path)
+        model.learn(400, progress=False)
+    assert imageio.imread(tmp_path / "plot.png").shape[1] > 1000
+    drawn = plot(tmp_path, tmp_path / "plot.svg").read_text().replace("\\", "")
+    for text in ("True return", "seconds", "expert", "accuracy", "along a demonstration", "file$_0$", "file$_1$"):
+        assert text in drawn
+
+
+class Drawn(Point):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 40}  # noqa: RUF012
+
+    def __init__(self, render_mode=None, broken=False):
+        super().__init__()
+        self.render_mode, self.broken = render_mode, broken
+
+    def render(self):
+        if self.broken:
+            raise OSError("pygame is not installed")
+        return np.full((30, 100, 3), 10 * self.t, np.uint8)
+
+
+gymnasium.register("Drawn-v0", Drawn)
+
+
+@pytest.mark.parametrize("kind", ["gif", "mp4"])
+def test_a_video_shows_the_episode_at_real_speed_above_the_active_option(kind, tmp_path, capsys):
+    if kind == "mp4":
+        pytest.importorskip("imageio_ffmpeg")
+    algo = small_trpo("Drawn-v0", policy=GatedGaussianMLPPolicy())
+    algo.policy.params["gate/out/bias"] = np.float32([0, 9])
+    algo.save(tmp_path)
+    assert main(["eval", str(tmp_path), "--json", "--video", str(tmp_path / f"a.{kind}")]) == 0
+    assert json.loads(capsys.readouterr().out)["episodes"] == 10
+    frames = imageio.imread(tmp_path / f"a.{kind}", index=None).astype(int)
+    np.testing.assert_allclose(frames[:, 10, 10, 0], range(10, 200, 20), atol=4)
+    np.testing.assert_allclose(frames[:, 50, 90, :3], [[255, 127, 14]] * 10, atol=8)
+    assert imageio.immeta(tmp_path / f"a.{kind}")["duration"] == {"gif": 50, "mp4": 0.5}[kind]
+
+
+def test_the_bar_is_divided_by_the_weights_and_a_policy_without_options_has_none():
+    frame = np.zeros((5, 100, 3), np.uint8)
+    assert video.with_options(frame, np.zeros(0)) is frame
+    assert (video.with_options(frame, np.array([0.7, 0.3]))[-1, :, 0] == 255).sum() == 30
+
+
+def test_what_keeps_a_video_from_being_made_is_named(tmp_path, capsys):
+    small_trpo("Drawn-v0").save(tmp_path)
+    for flags, cause in [(["a.avi"], ".gif or .mp4"), (["a.gif", "--env-kwargs", "broken=true"], "'video' extra")]:
+        assert main(["eval", str(tmp_path), "--video", os.path.join(tmp_path, flags[0]), *flags[1:]]) == 2
+        assert cause in capsys.readouterr().err
+    assert not list(tmp_path.glob("a.*"))
+
+
+def test_options_without_demonstrations_are_drawn_along_an_episode(tmp_path):
+    OptionCritic("Drawn-v0", optim_epochs=1, **SMALL).learn(1, progress=False).save(tmp_path)
+    assert "Options along an episode" in plot(tmp_path, tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("bad", "good", "setting"),
+    [
+        (
+            dict(DiscriminatorLoss=0.01, DiscriminatorAccuracy=1),
+            dict(DiscriminatorLoss=0.3, DiscriminatorAccuracy=1),
+            "gradient_penalty_weight",
+        ),
+        (dict(MeanGateDist_0=0, MeanGateDist_1=1, GateKL=0), dict(MeanGateDist_0=1, GateKL=0), "lambda_s"),
+        (dict(OptionShare_0=1, OptionShare_1=0), dict(OptionShare_0=0.9, OptionShare_1=0.1), "option_entcoeff"),
+        (dict(Entropy=-9), dict(Entropy=-3), "entcoeff"),
+    ],
+)
+def test_a_fault_that_lasts_is_named_once_with_the_setting_to_try(bad, good, setting):
+    adviser = advice.Adviser()
+    said = [
+        adviser.advice({**row, "TotalTimesteps": index * advice.PATIENCE / 2}, POINT.action)
+        for index, row in enumerate([good, good, good, bad, bad, good, bad, bad, bad, bad])
+    ]
+    assert [len(each) for each in said] == [0] * 8 + [1, 0]
+    assert setting in said[8][0]
+
+
+def test_learn_warns_of_a_policy_with_no_noise(monkeypatch):
+    monkeypatch.setattr(advice, "PATIENCE", 200)
+    with pytest.warns(UserWarning, match="no noise left"):
+        small_trpo(policy=GatedGaussianMLPPolicy(init_std=1e-4, num_options=1)).learn(400, progress=False)
+
+
+def test_gravity_variants_keep_their_task_and_reach_the_workers():
+    pytest.importorskip("mujoco")
+    for word, scale in [("Half", 0.5), ("ThreeQuarters", 0.75), ("OneAndQuarter", 1.25), ("OneAndHalf", 1.5)]:
+        source = EnvSource(f"HopperGravity{word}-v4", {"ctrl_cost_weight": 7})
+        env = source.make().raw.unwrapped
+        assert (*env.model.opt.gravity, env._ctrl_cost_weight) == pytest.approx([0, 0, -9.81 * scale, 7])
+        assert source.spaces == EnvSource("Hopper-v4").spaces
+    with small_trpo("HopperGravityHalf-v4", workers=1) as apart:
+        np.testing.assert_equal(sample(apart, 20), sample(small_trpo("HopperGravityHalf-v4"), 20))
