@@ -66,7 +66,7 @@ def test_a_time_limit_is_bootstrapped_and_a_termination_is_not(name):
 class Scrambled(Point):
     def step(self, action):
         observation, _, *rest = super().step(action)
-        return observation, np.random.default_rng().normal(), *rest
+        return (observation, np.random.default_rng().normal(), *rest)
 
 
 @every_learner
