@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 
 from irl_lib.envs.spaces import Spaces
-from irl_lib.errors import UsageError
 from irl_lib.nn.layers import dense, init_dense, init_hidden, named_initializer
 from irl_lib.nn.ops import Array, Arrays, Ops
 from irl_lib.policies.base import Policy
@@ -37,11 +36,9 @@ class ActorCriticPolicy(GaussianMLPPolicy):
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._continuous = spaces.action.kind == "Box"
-        for name, setting in GaussianMLPPolicy.declared_settings().items():
-            if not (
-                self._continuous or name in MLPPolicy.declared_settings() or getattr(self, name) == setting.default
-            ):
-                raise UsageError(f"{name} is for Box actions, but the environment has {spaces.action}. Leave it out.")
+        if not self._continuous:
+            gaussian = sorted(GaussianMLPPolicy.declared_settings().keys() - MLPPolicy.declared_settings().keys())
+            self.refuse_changed(gaussian, f"Box actions, but the environment has {spaces.action}")
         super().setup(spaces, rng)
 
     def init_params(self, rng: np.random.Generator) -> Arrays:

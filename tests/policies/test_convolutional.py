@@ -94,7 +94,7 @@ def test_only_bytes_on_two_to_four_axes_are_an_image():
         ((8, 8), {"filters": (4,)}, "one entry for each"),
         ((8, 8), {"use_ob_rms": True}, "Leave out use_ob_rms"),
         ((8, 8), {"channels": "first"}, "three axes"),
-        ((8, 8), {"init_std": 2}, "for Box actions"),
+        ((8, 8), {"init_std": 2}, "needs Box actions"),
     ],
 )
 def test_what_cannot_work_is_refused_with_advice(shape, settings, advice):

@@ -1,0 +1,223 @@
+"""Asynchronous advantage actor-critic (Mnih et al. 2016)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from irl_lib.algos.actor import Actor, ActorResult, ActorTask, Briefing, join_pieces
+from irl_lib.algos.base import Algorithm
+from irl_lib.algos.estimators import PolicyEstimator, ValueEstimator
+from irl_lib.envs.source import EnvSource
+from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
+from irl_lib.logger import Logger
+from irl_lib.nn.ops import Array, Arrays
+from irl_lib.optim.schedules import final_decay
+from irl_lib.policies.actor_critic import ActorCriticPolicy
+from irl_lib.policies.base import Policy
+from irl_lib.policies.convolutional import ConvolutionalPolicy, is_image
+from irl_lib.samplers.paths import Path, concatenate
+from irl_lib.samplers.pool import SamplerPool
+from irl_lib.settings import count, flag, number, optional, positive
+from irl_lib.workers import mpi
+from irl_lib.workers.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from irl_lib.algos.trainer import RewardTrainer, Scorer
+
+# Not one for each core: every actor loads TensorFlow, and each further one makes the gradients older.
+_DEFAULT_ACTORS = 2
+_ENVS_PER_ACTOR = 8
+_IN_UNITS = {f"{measure}{name}" for measure in ("Min", "Mean", "Max") for name in ("Value", "Target")}
+
+
+class A3C(Algorithm):
+    """Each actor takes `n_steps` steps in its environments, and sends the gradients of `loss` and `value_loss`.
+
+    They are applied as they arrive, in an order that no seed fixes. With `workers=0` the actors take turns instead.
+    The hooks run in the actors, on a copy of this object that is renewed at each iteration.
+    Over the last `lr_decay_share` of a `learn` call, both learning rates fall linearly to `final_lr_scale` of theirs.
+    """
+
+    timesteps_per_batch: int = count(4000)
+    n_actors: int | None = optional(count(None))
+    n_steps: int = count(32)
+    lam: float = number(0.95, 0, 1)
+    entcoeff: float = number(0.01)
+    learning_rate: float = positive(3e-4)
+    value_learning_rate: float = positive(1e-3)
+    lr_decay_share: float = number(1.0, 0, 1)
+    final_lr_scale: float = number(0.0, 0, 1)
+    normalize_values: bool = flag(True)
+    rmsprop_decay: float = number(0.99, 0, 1)
+    rmsprop_epsilon: float = positive(1e-6)
+
+    checkpointed = ("policy_estimator", "value_estimator", "_met_reward")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not self.lr_decay_share:
+            self.refuse_changed(["final_lr_scale"], "lr_decay_share above 0")
+        self._met_reward = False
+        self._graph_version = 0
+
+    @classmethod
+    def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
+        return ConvolutionalPolicy if is_image(spaces.observation) else ActorCriticPolicy
+
+    def default_envs(self) -> int:
+        return _ENVS_PER_ACTOR * (self.n_actors or self.workers or self._default_actors())
+
+    def _default_actors(self) -> int:
+        return (self.workers is None and mpi.sampler_ranks()) or _DEFAULT_ACTORS
+
+    def make_samplers(self, source: EnvSource) -> SamplerPool:
+        pool = super().make_samplers(source)
+        if self.workers and self.n_actors not in (None, self.workers):
+            raise UsageError(f"Each of the {self.workers} workers is one actor, so leave out n_actors.")
+        actors = self.n_actors or self.workers or min(self._default_actors(), pool.n_envs)
+        if actors > pool.n_envs:
+            raise UsageError(
+                f"{actors} actors cannot share {pool.n_envs} environments. Raise n_envs, or lower n_actors."
+            )
+        pool.workers, pool.inline_samplers = pool.workers and actors, actors
+        mpi.check_ranks(pool.workers)
+        pool.make_sampler = lambda *arguments: Actor(self._briefing, *arguments)
+        return pool
+
+    def check_policy(self, policy: Policy) -> None:
+        super().check_policy(policy)
+        if not getattr(policy, "predicts_values", False) or policy.memory_size:
+            raise UsageError(
+                f"A3C cannot train a {type(policy).__name__}: it needs a policy that also predicts values, without a "
+                "gate or a memory. Use ActorCriticPolicy or ConvolutionalPolicy, or a learner such as TRPO or PPO."
+            )
+        if self.normalize_values and "value/out/kernel" not in policy.params:
+            raise UsageError(f"{type(policy).__name__} has no layer value/out to rescale. Set normalize_values=False.")
+
+    def use_policy(self, policy: Policy) -> None:
+        super().use_policy(policy)
+        self.use_estimators(policy)
+
+    def use_estimators(self, policy: Policy, trainable: bool = True) -> None:
+        """Put both estimators on this policy's network."""
+        self.policy = policy
+        self.policy_estimator = PolicyEstimator(policy, trainable)
+        self.value_estimator = ValueEstimator(policy, trainable)
+
+    def make_batch(self, paths: list[Path]) -> Arrays:
+        """The (N, …) arrays that both losses get: the policy's inputs, `actions`, `advantage` and `targets`."""
+        return {
+            **self.policy.inputs(concatenate(paths, "observations")),
+            "actions": concatenate(paths, "actions"),
+            "advantage": concatenate(paths, "advantage"),
+            "targets": self.value_estimator.units.encode(concatenate(paths, "lambda_returns")),
+        }
+
+    def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
+        """The policy estimator's loss and the values to log, as tensors."""
+        return self.policy_estimator.loss(params, batch, self.entcoeff)
+
+    def value_loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
+        """The value estimator's loss and the values to log, as tensors."""
+        return self.value_estimator.loss(params, batch)
+
+    def step(self) -> tuple[int, list[Path]]:
+        """Apply gradients until the actors have taken `timesteps_per_batch` steps, and log."""
+        return self._iterate(None)
+
+    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
+        return self._iterate(trainer)
+
+    def step_scale(self) -> float:
+        return final_decay(self.progress, self.lr_decay_share, self.final_lr_scale)
+
+    def _iterate(self, trainer: RewardTrainer | None) -> tuple[int, list[Path]]:
+        self._begin_iteration()
+        steps, preview = self.timesteps_per_batch, []
+        with one_blas_thread():
+            if trainer and not self._met_reward:
+                # A new reward has neither its filter nor its scale, so half of the first iteration only feeds it.
+                steps = -(-steps // 2)
+                preview = trainer.reward_paths(self._run_actors(steps, trainer.scorer(), learn=False)[0])
+                self._met_reward = True
+            paths, stats = self._run_actors(steps, trainer.scorer() if trainer else None)
+            paths = preview + (trainer.reward_paths(paths) if trainer else paths)
+            if self.policy.ob_rms:
+                self.policy.ob_rms.update(concatenate(paths, "observations"))
+            if self.normalize_values:
+                self.value_estimator.fit_units(concatenate(paths, "lambda_returns"))
+            steps = sum(len(path["observations"]) for path in paths)
+            self.iteration += 1
+            self.total_timesteps += steps
+            if trainer:
+                trainer.after_update(paths)
+            self._log(paths, steps, stats)
+        return self.iteration, paths
+
+    def _run_actors(self, steps: int, scorer: Scorer | None, learn: bool = True) -> tuple[list[Path], dict[str, Any]]:
+        """Keep every actor busy until they have been given `steps` steps, and wait for the last of them."""
+        pool, settings = self.samplers, self.get_settings()
+        graph_key = self._graph_version, {name: settings[name] for name in settings if "learning_rate" not in name}
+        self._briefing = Briefing(self, self.value_estimator.units, scorer, graph_key)
+        shares = np.array_split(np.arange(pool.n_envs), pool.workers or pool.inline_samplers)
+        pieces: list[Path] = []
+        updates: list[dict[str, Any]] = []
+        #: For each busy actor, how many updates its weights have seen.
+        busy: dict[int, int] = {}
+
+        def send(actor: int, briefing: Briefing | None = None) -> int:
+            task = ActorTask(ActorTask.COMPUTE_GRADIENTS, {"weights": self.get_param_values(), "briefing": briefing})
+            pool.submit_to(actor, task, self.policy)
+            busy[actor] = len(updates)
+            return self.n_steps * len(shares[actor])
+
+        given = sum(send(actor, self._briefing) for actor in range(len(shares)))
+        while busy:
+            actor, result = pool.collect_any()
+            if learn:
+                self._apply(actor, result)
+            pieces += result.paths
+            updates.append({**result.stats, "GradientAge": len(updates) - busy.pop(actor)})
+            if given < steps:
+                given += send(actor)
+        stats = {**_summary(updates), "Updates": len(updates), "LearningRate": self.learning_rate * self.step_scale()}
+        for name in _IN_UNITS & stats.keys():
+            stats[name] = self.value_estimator.units.decode(stats[name])
+        return join_pieces(pieces), stats
+
+    def _apply(self, actor: int, result: ActorResult) -> None:
+        """Update with both of an actor's gradients, or with neither."""
+        parts = {
+            "Policy": (self.policy_estimator, result.policy_gradient, self.learning_rate),
+            "Value": (self.value_estimator, result.value_gradient, self.value_learning_rate),
+        }
+        for name, (_, gradient, _) in parts.items():
+            with np.errstate(all="ignore"):  # RMSProp keeps the squares, so those must be finite too
+                sound = np.isfinite(gradient @ gradient + result.stats[f"{name}Loss"])
+            if not sound:
+                raise FloatingPointError(
+                    f"The {name.lower()} loss of actor {actor} or its gradient is NaN or infinite in iteration "
+                    f"{self.iteration + 1}. The weights are those from before it."
+                )
+        for estimator, gradient, rate in parts.values():
+            estimator.apply_gradients(gradient, rate * self.step_scale(), self.rmsprop_decay, self.rmsprop_epsilon)
+
+    def free_graphs(self) -> None:
+        self._graph_version += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What goes to an actor: everything but the means to sample, update and write."""
+        left_behind = dict.fromkeys(("samplers", "policy_estimator", "value_estimator", "_briefing", "_best_state"))
+        return {**vars(self), **left_behind, "logger": Logger()}
+
+
+def _summary(updates: list[dict[str, Any]]) -> dict[str, Any]:
+    """The least of each `Min…` over the updates, the greatest of each `Max…`, and the mean of the rest."""
+    measures: dict[str, Any] = {"Min": np.min, "Max": np.max}
+    return {
+        name: measures.get(name[:3], np.mean)([stats[name] for stats in updates if name in stats], axis=0)
+        for name in {name: None for stats in updates for name in stats}
+    }

@@ -1,0 +1,114 @@
+"""A3C's worker: a sampler that also computes the gradients of the steps that it took."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any, NamedTuple, Sequence
+
+import numpy as np
+
+from irl_lib.nn.graph import GraphFunction
+from irl_lib.nn.ops import Array, Arrays
+from irl_lib.nn.params import flat_gradient
+from irl_lib.policies.actor_critic import VALUE
+from irl_lib.policies.value import Units
+from irl_lib.samplers.faults import check_rewards
+from irl_lib.samplers.paths import Path, add_estimates, concatenate
+from irl_lib.samplers.sampler import Sampler
+from irl_lib.workers.tasks import SamplingResult, SamplingTask
+
+if TYPE_CHECKING:
+    from irl_lib.algos.a3c import A3C
+    from irl_lib.algos.trainer import Scorer
+
+
+class ActorTask(SamplingTask):
+    """A task for an actor."""
+
+    COMPUTE_GRADIENTS = "compute_gradients"
+
+
+class Briefing(NamedTuple):
+    """What holds for a whole iteration. A new `graph_key` makes an actor build its graph again."""
+
+    algo: A3C
+    units: Units
+    scorer: Scorer | None
+    graph_key: Any
+
+
+class ActorResult(NamedTuple):
+    """The flat gradients of both losses, the values to log, and what a sampler would answer."""
+
+    policy_gradient: np.ndarray
+    value_gradient: np.ndarray
+    stats: dict[str, Any]
+    paths: Sequence[Path]
+    messages: Sequence[str]
+
+
+class Actor(Sampler):
+    """Acts with a local copy of the network, and runs the hooks of a local copy of the learner."""
+
+    def __init__(self, briefing: Briefing, *sampler_arguments: Any) -> None:
+        super().__init__(*sampler_arguments)
+        self._gradients = GraphFunction(self._build_gradients)
+        self._graph_key = None
+        self._take(briefing)
+
+    def _take(self, briefing: Briefing) -> None:
+        self._policy.set_state(briefing.algo.policy.get_state())
+        self._algo, self._scorer = copy.copy(briefing.algo), briefing.scorer
+        self._algo.use_estimators(self._policy, trainable=False)
+        self._algo.value_estimator.units = briefing.units
+        if briefing.graph_key != self._graph_key:
+            self._gradients.close()
+            self._graph_key = briefing.graph_key
+
+    def on_compute_gradients(self, weights: np.ndarray, briefing: Briefing | None = None) -> ActorResult:
+        """Take `n_steps` steps in each environment with these weights."""
+        if briefing:
+            self._take(briefing)
+        algo = self._algo
+        self._policy.set_param_values(weights)
+        sampled = self.on_collect_samples(algo.n_steps)
+        paths = self._scorer(list(sampled.paths)) if self._scorer else list(sampled.paths)
+        check_rewards(paths, algo.iteration + 1)
+        baseline = algo.value_estimator.units.decode(concatenate([path["info"] for path in paths], VALUE))
+        bootstrap = algo.value_estimator.predict(np.array([path["next_observations"][-1] for path in paths]))
+        add_estimates(paths, concatenate(paths, "rewards"), baseline, bootstrap, algo.gamma, algo.lam)
+        policy_gradient, value_gradient, stats = self._gradients(self._policy.params, algo.make_batch(paths))
+        stats = {**stats, **algo.logger.take_row()}
+        return ActorResult(policy_gradient, value_gradient, stats, paths, sampled.messages)
+
+    def _build_gradients(self, params: Arrays, batch: Arrays) -> tuple[Array, Array, Arrays]:
+        policy_loss, policy_stats = self._algo.loss(params, batch)
+        value_loss, value_stats = self._algo.value_loss(params, batch)
+        stats = {"PolicyLoss": policy_loss, "ValueLoss": value_loss, **policy_stats, **value_stats}
+        return flat_gradient(policy_loss, params), flat_gradient(value_loss, params), stats
+
+    def on_kill(self) -> SamplingResult:
+        self._gradients.close()
+        return super().on_kill()
+
+
+def join_pieces(pieces: Sequence[Path]) -> list[Path]:
+    """Join the pieces that continue one another. The paths come in the order of their environments."""
+    runs: list[list[Path]] = []
+    for piece in sorted(pieces, key=lambda piece: piece["agentid"]):
+        last = runs[-1][-1] if runs else None
+        if last and (piece["agentid"], piece["timesteps"][0]) == (last["agentid"], last["timesteps"][-1] + 1):
+            runs[-1].append(piece)
+        else:
+            runs.append([piece])
+    return [_joined(run) for run in runs]
+
+
+def _joined(pieces: list[Path]) -> Path:
+    joined = dict(pieces[-1])
+    for name, value in joined.items():
+        if isinstance(value, np.ndarray):
+            joined[name] = concatenate(pieces, name)
+        elif isinstance(value, dict):
+            joined[name] = _joined([piece[name] for piece in pieces])
+    return joined
