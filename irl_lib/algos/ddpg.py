@@ -18,6 +18,7 @@ from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.options import hold_frozen
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.optim.actor_critic import ActorCriticAdam
+from irl_lib.optim.schedules import final_decay
 from irl_lib.policies.base import Policy
 from irl_lib.policies.deterministic import DeterministicMLPPolicy, GatedDeterministicMLPPolicy
 from irl_lib.policies.distributions import MU
@@ -25,9 +26,7 @@ from irl_lib.samplers.paths import Path
 from irl_lib.settings import count, flag, number, optional, positive, sizes
 
 if TYPE_CHECKING:
-    from irl_lib.algos.adversarial import AdversarialTrainer
-
-_PAPER_TAU = 0.001
+    from irl_lib.algos.trainer import RewardTrainer
 
 
 class DDPG(OffPolicyAlgorithm):
@@ -37,7 +36,7 @@ class DDPG(OffPolicyAlgorithm):
     """
 
     qf_hidden_sizes: tuple[int, ...] = sizes(128, 128)
-    qf_layer_norm: bool = flag(False)
+    qf_layer_norm: bool = flag(True)
     qf_learning_rate: float = positive(1e-3)
     policy_learning_rate: float = positive(1e-3)
     lr_decay_share: float = number(0.3, 0, 1)
@@ -50,7 +49,7 @@ class DDPG(OffPolicyAlgorithm):
     soft_target: bool = flag(True)
     soft_target_tau: float = number(0.01, 0, 1)
     target_network_update_freq: int = count(500)
-    twin_critics: bool = flag(True)
+    twin_critics: bool = flag(False)
     target_policy_noise: float = number(0.1)
     target_noise_clip: float = positive(0.5)
     dual_asynchronous_q: bool = flag(False)
@@ -62,9 +61,12 @@ class DDPG(OffPolicyAlgorithm):
 
     def __init__(self, env: Any, policy: Policy | None = None, **settings: Any) -> None:
         super().__init__(env, policy, **settings)
-        self.refuse_unless("soft_target", False, "target_network_update_freq")
-        if self.soft_target_tau != _PAPER_TAU:  # the preset's value must not rule out copies
-            self.refuse_unless("soft_target", True, "soft_target_tau")
+        unused = "target_network_update_freq" if self.soft_target else "soft_target_tau"
+        self.refuse_changed([unused], f"soft_target={not self.soft_target}")
+        if not self.target_policy_noise:
+            self.refuse_changed(["target_noise_clip"], "target_policy_noise above 0")
+        if not self.soft_target_tau:
+            raise UsageError("With soft_target_tau=0 the targets would never move. Use a small number such as 0.01.")
         inputs = self.spaces.observation.size + self.spaces.action.size
         self.qf = QNetwork(inputs, self.qf_hidden_sizes, self.qf_layer_norm)
         rngs = [np.random.default_rng([self.seed, 0, 0, 2, index]) for index in range(3)]
@@ -140,7 +142,7 @@ class DDPG(OffPolicyAlgorithm):
             "target_noise": NUMPY.clip(noise, -self.target_noise_clip, self.target_noise_clip),
         }
 
-    def train(self, updates: int, steps: int, trainer: AdversarialTrainer | None) -> None:
+    def train(self, updates: int, steps: int, trainer: RewardTrainer | None) -> None:
         done = np.arange(updates + 1)
         policy_steps = np.diff(np.ceil((self.updates + done) * self.policy_updates_ratio)).astype(int)
         # The updates are spread over their steps, and a copy follows the one that passes a multiple.
@@ -150,7 +152,7 @@ class DDPG(OffPolicyAlgorithm):
             part = slice(start, start + self._per_call)
             self._update({"policy_steps": policy_steps[part], "tau": tau[part]}, trainer)
 
-    def _update(self, plan: Arrays, trainer: AdversarialTrainer | None) -> None:
+    def _update(self, plan: Arrays, trainer: RewardTrainer | None) -> None:
         """Draw a batch from each pool for each update of the plan, and take them all in one call."""
         updates, beta0 = len(plan["tau"]), self.prioritized_replay_beta0
         beta = beta0 + (1 - beta0) * self.progress
@@ -188,8 +190,7 @@ class DDPG(OffPolicyAlgorithm):
                     self.record(critic.fit(pieces, self.policy, self.gamma, self.scale_reward, *how))
 
     def step_scale(self) -> float:
-        left = min((1 - self.progress) / self.lr_decay_share, 1) if self.lr_decay_share else 1
-        return 1 - (1 - left) * (1 - self.final_lr_scale)
+        return final_decay(self.progress, self.lr_decay_share, self.final_lr_scale)
 
     def free_graphs(self) -> None:
         for part in (self._adam, self.monte_carlo_critic, self.failure_critic):

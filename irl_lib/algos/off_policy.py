@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import math
 import sys
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
@@ -11,13 +12,14 @@ from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 import numpy as np
 
 from irl_lib.algos.base import Algorithm
-from irl_lib.algos.off_policy_imitation import pool_paths, score_for_logs
+from irl_lib.algos.off_policy_imitation import pool_paths
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY
 from irl_lib.policies.base import Policy
 from irl_lib.runs.progress import Progress
 from irl_lib.samplers.exploration import STRATEGIES, ExplorationStrategy, Explorer
+from irl_lib.samplers.faults import check_rewards
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.samplers.replay import PrioritizedReplayPool, ReplayPool, path_rows
@@ -26,7 +28,7 @@ from irl_lib.settings import Setting, count, flag, number, optional, positive
 from irl_lib.workers.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from irl_lib.algos.adversarial import AdversarialTrainer
+    from irl_lib.algos.trainer import RewardTrainer
 
 _MEASURES: dict[str, Any] = {"Average": np.mean, "Std": np.std, "Max": np.max, "Min": np.min}
 _EVALUATION_SEEDS = 2**32
@@ -51,7 +53,8 @@ class OffPolicyAlgorithm(Algorithm):
     """Fills replay pools with a deterministic policy's noisy steps. A subclass writes `train`.
 
     A round is `steps_per_round` steps and then their updates. Until every pool has `min_pool_size` rows there are
-    none, and with `uniform_warmup` the actions are uniform.
+    none, and with `uniform_warmup` the actions are uniform. For a trainer, each round is an iteration whose batch is
+    `discriminator_samples` rows of the pools.
     """
 
     workers = 0
@@ -71,11 +74,10 @@ class OffPolicyAlgorithm(Algorithm):
     prioritized_replay_beta0: float = number(0.4, 0, 1)
     average_on_policy_updates: bool = flag(False)
     include_horizon_terminal_transitions: bool = flag(True)
-    discriminator_interval: int = count(250)
-    discriminator_samples: int = count(5000)
+    discriminator_samples: int = count(1000)
 
     aliases: ClassVar[dict[str, str]] = {"discount": "gamma", "max_path_length": "max_pathlength"}
-    checkpointed: ClassVar[tuple[str, ...]] = ("pools", "updates", "_owed", "_discriminator_due", "_evaluator")
+    checkpointed: ClassVar[tuple[str, ...]] = ("pools", "updates", "_owed", "_evaluator")
 
     def __init__(self, env: Any, policy: Policy | None = None, **settings: Any) -> None:
         super().__init__(env, policy, **settings)
@@ -86,7 +88,8 @@ class OffPolicyAlgorithm(Algorithm):
             )
         if self.spaces.max_pathlength == 1 and not self.include_horizon_terminal_transitions:
             raise UsageError("Every step hits the time limit of 1, so set include_horizon_terminal_transitions=True.")
-        self.refuse_unless("prioritized_replay", True, "prioritized_replay_alpha", "prioritized_replay_beta0")
+        if not self.prioritized_replay:
+            self.refuse_changed(("prioritized_replay_alpha", "prioritized_replay_beta0"), "prioritized_replay=True")
         strategy = STRATEGIES.get(self.es) or ExplorationStrategy.subclass_named(self.es)
         if self.es_theta is not None and "theta" not in strategy.declared_settings():
             raise UsageError("es_theta needs es='ou'.")
@@ -96,17 +99,14 @@ class OffPolicyAlgorithm(Algorithm):
         self.pools = [self._make_pool() for _ in range(1 + self.average_on_policy_updates)]
         #: How many updates there have been.
         self.updates = 0
-        self._owed, self._discriminator_due = 0.0, 0
+        self._owed = 0.0
         self._episodes = _ExploringEpisodes()
-        self._evaluator = SamplerPool(self.samplers.source, 1, 0, self.seed + _EVALUATION_SEEDS, self.logger.log)
+        # Where sampling is guarded against an environment that hangs or crashes, so is evaluation.
+        limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts}
+        workers, seed = min(self.samplers.workers, 1), self.seed + _EVALUATION_SEEDS
+        self._evaluator = SamplerPool(self.samplers.source, 1, workers, seed, self.logger.log, **limits)
         self._sums: dict[str, Any] = collections.defaultdict(float)
         self._counts: dict[str, float] = collections.defaultdict(float)
-
-    def refuse_unless(self, switch: str, needed: bool, *names: str) -> None:
-        """Refuse changes to settings that count only if `switch` is `needed`."""
-        for name in names:
-            if getattr(self, switch) != needed and getattr(self, name) != self.declared_settings()[name].default:
-                raise UsageError(f"{name} needs {switch}={needed}.")
 
     def _make_pool(self) -> ReplayPool:
         if self.prioritized_replay:
@@ -129,7 +129,7 @@ class OffPolicyAlgorithm(Algorithm):
         """Whether every pool has its minimum."""
         return all(len(pool) >= self.min_pool_size for pool in self.pools)
 
-    def train(self, updates: int, steps: int, trainer: AdversarialTrainer | None) -> None:
+    def train(self, updates: int, steps: int, trainer: RewardTrainer | None) -> None:
         """Take the updates that the last `steps` steps have earned, on the trainer's reward if there is one."""
         raise NotImplementedError
 
@@ -154,7 +154,7 @@ class OffPolicyAlgorithm(Algorithm):
         """
         return self._epoch(paths, paths_processor, count(1).check("train_steps", train_steps), None)
 
-    def step_against(self, trainer: AdversarialTrainer) -> tuple[int, list[Path]]:
+    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
         return self._epoch(None, None, 1, trainer)
 
     def _epoch(self, given: Any, processor: Any, train_steps: int, trainer: Any) -> tuple[int, list[Path]]:
@@ -187,9 +187,9 @@ class OffPolicyAlgorithm(Algorithm):
                 if bar:
                     bar.show(self.total_timesteps - start, {})
 
-    def _round(self, paths: list[Path], train_steps: int, trainer: AdversarialTrainer | None) -> None:
-        if not trainer and not np.isfinite(concatenate(paths, "rewards")).all():
-            raise UsageError(f"A reward in epoch {self.iteration + 1} is NaN or infinite.")
+    def _round(self, paths: list[Path], train_steps: int, trainer: RewardTrainer | None) -> None:
+        if not trainer:
+            check_rewards(paths, self.iteration + 1)
         observations = concatenate(paths, "observations")
         self.total_timesteps += len(observations)
         for path in paths:
@@ -199,7 +199,7 @@ class OffPolicyAlgorithm(Algorithm):
         if self.is_training:
             self._learn(len(observations), train_steps, trainer)
         if trainer:
-            score_for_logs(trainer, paths)
+            trainer.scorer()(paths)  # for the logs: the pools keep no learned reward
         self.observe(paths)
 
     def _store(self, path: Path) -> None:
@@ -214,18 +214,21 @@ class OffPolicyAlgorithm(Algorithm):
             total, losses = info["es_losses"].sum(axis=0)
             self.record({"ESLoss": total}, losses)
 
-    def _learn(self, steps: int, train_steps: int, trainer: AdversarialTrainer | None) -> None:
-        drawn = None
-        if trainer and self.total_timesteps >= self._discriminator_due:
-            self._discriminator_due = self.total_timesteps + self.discriminator_interval
+    def _learn(self, steps: int, train_steps: int, trainer: RewardTrainer | None) -> None:
+        if trainer:
             drawn = trainer.reward_paths(pool_paths(self.pools, self.rng, self.discriminator_samples))
         self._owed += steps * train_steps * self.n_updates_per_sample
         updates = math.floor(self._owed)
         if updates:
             self.train(updates, steps, trainer)
             self._owed, self.updates = self._owed - updates, self.updates + updates
-        if trainer and drawn:
+        if trainer:
             trainer.after_update(drawn)
+
+    def _keep_trained_policy(self) -> None:
+        # Gates already change within the first epoch.
+        if self.updates and self._before_new_gate is None:
+            self._before_new_gate = copy.deepcopy(self.policy)
 
     def _evaluation(self) -> dict[str, Any]:
         """Whole episodes without noise, of at least `eval_samples` steps in all."""
