@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import norm
+
+from irl_lib import UsageError
+from irl_lib.discriminators.airl import AIRLDiscriminator
+from irl_lib.discriminators.policy_term import clipped_log_probs
+from irl_lib.envs.source import EnvSource
+from tests.toys import POINT, scramble, sized
+
+STATES, ACTIONS, NEXT = np.random.default_rng(0).uniform(-1, 1, (3, 6, 2))
+LOG_PROBS, LABELS = np.linspace(-2, 1, 6), np.array([0, 1, 1, 0, 0, 0])
+ROWS = dict(actions=ACTIONS, next_observations=NEXT, log_probs=LOG_PROBS)
+
+
+def make(**settings):
+    plain = dict(hidden_sizes=(), gradient_penalty_weight=0, use_expert_filter=False, batch_size=None, compile=False)
+    discriminator = scramble(sized(AIRLDiscriminator(**{**plain, **settings})))
+    discriminator.set_discount(0.7)
+    return discriminator
+
+
+def linear(discriminator, name, inputs):
+    return inputs @ discriminator.params[f"{name}/out/kernel"][:, 0] + discriminator.params[f"{name}/out/bias"]
+
+
+def shaped(discriminator, seen=STATES):
+    before, after = (linear(discriminator, "potential", states) for states in (STATES, NEXT))
+    return linear(discriminator, "reward", seen) + discriminator.gamma * after - before
+
+
+@pytest.mark.parametrize(("inputs", "seen"), [("state", STATES), ("state_action", np.hstack([STATES, ACTIONS]))])
+def test_the_learner_is_paid_the_shaped_logit_and_the_result_is_r(inputs, seen):
+    discriminator = make(inputs=inputs, reward="logit", entropy_weight=0.5)
+    expected = shaped(discriminator, seen) - 0.5 * LOG_PROBS
+    np.testing.assert_allclose(discriminator.get_reward(STATES, **ROWS), expected, atol=1e-5)
+    r = discriminator.get_learned_reward(STATES, None if inputs == "state" else ACTIONS)
+    np.testing.assert_allclose(r, linear(discriminator, "reward", seen), atol=1e-5)
+
+
+def test_the_loss_is_the_cross_entropy_of_the_logit_with_the_policys_term_and_follows_gamma():
+    discriminator = make(inputs="state", entropy_weight=0.1)
+    for gamma in (0.7, 0.2):
+        discriminator.set_discount(gamma)
+        d = expit(shaped(discriminator) - LOG_PROBS)
+        expected = -np.log(d[LABELS == 1]).mean() - np.log(1 - d[LABELS == 0]).mean()
+        assert discriminator.step(STATES, LABELS, **ROWS)["Loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_both_states_pass_through_one_filter_so_that_the_shaping_cancels_along_a_path():
+    discriminator = make(inputs="state", use_expert_filter=True)
+    discriminator.step(STATES, LABELS, **{**ROWS, "next_observations": 3 * NEXT + 1})
+    discriminator.set_discount(1.0)
+    loop = np.roll(STATES, -1, axis=0)
+    total = discriminator.get_logits(STATES, ACTIONS, loop).sum()
+    assert total == pytest.approx(discriminator.get_learned_reward(STATES).sum(), abs=1e-3)
+
+
+def test_an_action_at_a_bound_has_the_probability_of_the_clipped_tail():
+    dist = {"action_dist_mu": np.tile([0.5, -2.0], (3, 1)), "action_dist_logstd": np.log(np.tile([0.5, 2.0], (3, 1)))}
+    first, second = norm(0.5, 0.5), norm(-2, 2)
+    expected = [first.logpdf(0.2) + second.logpdf(0.9), *[first.logsf(1) + second.logcdf(-1)] * 2]
+    np.testing.assert_allclose(clipped_log_probs(POINT.action, dist, [[0.2, 0.9], [1, -1], [4, -3]]), expected)
+    discrete = EnvSource("CartPole-v1").spaces.action
+    found = clipped_log_probs(discrete, {"action_dist_logits": np.log([[1.0, 3.0]] * 2)}, np.array([1, 0]))
+    np.testing.assert_allclose(np.exp(found), [0.75, 0.25])
+
+
+def test_what_cannot_work_is_refused():
+    with pytest.raises(UsageError, match="objective='regular'"):
+        make(objective="wgan")
+    with pytest.raises(UsageError, match="needs log_probs"):
+        make().get_reward(STATES, ACTIONS, NEXT)
+    with pytest.raises(UsageError, match="pass actions"):
+        make(inputs="state_action").get_learned_reward(STATES)
