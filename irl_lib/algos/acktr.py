@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -17,27 +17,32 @@ from irl_lib.optim.kfac_blocks import kronecker_factors
 from irl_lib.optim.schedules import final_decay
 from irl_lib.policies import Policy
 from irl_lib.policies.actor_critic import VALUE
+from irl_lib.policies.convolutional import is_image
 from irl_lib.policies.kfac_value import noisy_value_error
 from irl_lib.runs.tensorboard import write_histograms
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import choice, count, flag, number, optional, positive
 
-#: What None stands for: with discrete actions, and with Box actions.
-DEFAULTS: dict[str, tuple[Any, Any]] = {
-    "gamma": (0.99, 0.99),
-    "lam": (0.95, 0.97),
-    "normalize_advantage": (False, True),
-    "ent_coef": (0.01, 0.0),
-    "learning_rate": (0.25, 0.1),
-    "lr_schedule": ("linear", "adaptive"),
-    "momentum": (0.5, 0.5),
-    "kfac_clip": (0.004, 0.1),
-    "kfac_update": (5, 1),
-    "stats_decay": (0.9, 0.7),
-    "cold_iter": (10, 1),
-    "weight_decay": (0.0, 3e-4),
+if TYPE_CHECKING:
+    from irl_lib.algos.trainer import RewardTrainer
+
+#: What None stands for: with discrete actions, with discrete actions on images, and with Box actions.
+DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
+    "lam": (0.95, 1.0, 0.97),
+    "normalize_advantage": (False, False, True),
+    "ent_coef": (0.002, 0.01, 0.0),
+    "learning_rate": (0.25, 0.25, 0.1),
+    "lr_schedule": ("linear", "linear", "adaptive"),
+    "momentum": (0.5, 0.9, 0.5),
+    "kfac_clip": (0.004, 0.001, 0.1),
+    "kfac_update": (5, 10, 1),
+    "stats_decay": (0.9, 0.99, 0.7),
+    "cold_iter": (10, 10, 1),
+    "weight_decay": (0.0, 0.0, 3e-4),
 }
-_N_STEPS = (20, 125)
+_DISCRETE_STEPS, _BOX_STEPS = 20, 125
+# A learned reward takes a step on each batch, and outruns the policy if they are small.
+_LEAST_STEPS_WITH_A_TRAINER = 100
 _OPTIMIZER_SETTINGS = (
     *("momentum", "kfac_update", "epsilon", "stats_decay", "cold_iter", "cold_lr"),
     *("max_grad_norm", "async_eigen_decomp", "max_factor_size"),
@@ -47,13 +52,12 @@ _OPTIMIZER_SETTINGS = (
 class ACKTR(ActorCriticAlgorithm):
     """Takes one K-FAC step on each batch of `n_steps` steps from every environment.
 
-    Settings that are None take the value in `DEFAULTS` for the kind of action. The step size falls to zero over a
+    Settings that are None take the value in `DEFAULTS` for the environment's spaces. The step size falls to zero over a
     `learn` call (`linear`), is `constant`, or follows `desired_kl` (`adaptive`), which falls as TRPO's limit does.
     """
 
     n_steps: int | None = optional(count(None))
     timesteps_per_batch: Any = optional(count(None))
-    gamma: Any = optional(number(None, 0, 1))
     lam: Any = optional(number(None, 0, 1))
     normalize_advantage: Any = optional(flag(False))._replace(default=None)
     ent_coef: Any = optional(number(None))
@@ -82,9 +86,10 @@ class ACKTR(ActorCriticAlgorithm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        column = 2 if self.spaces.action.kind == "Box" else int(is_image(self.spaces.observation))
         for name, values in DEFAULTS.items():
             if getattr(self, name) is None:
-                setattr(self, name, values[self.spaces.action.kind == "Box"])
+                setattr(self, name, values[column])
         if self.n_steps and self.timesteps_per_batch:
             raise UsageError("n_steps and timesteps_per_batch both set the size of a batch. Give only one.")
         if self.lr_schedule != "adaptive":
@@ -95,6 +100,7 @@ class ACKTR(ActorCriticAlgorithm):
         self.optimizer = KfacOptimizer(self.learning_rate, clip_kl=self.kfac_clip, **settings)
         #: The adaptive step size, as a multiple of `learning_rate`.
         self.step_factor = 1.0
+        self._has_trainer = False
         self._measure = GraphFunction(self._build_measures)
 
     def check_policy(self, policy: Policy) -> None:
@@ -107,10 +113,20 @@ class ACKTR(ActorCriticAlgorithm):
         """The steps that each environment takes for a batch, and that an LSTM is unrolled over."""
         if self.timesteps_per_batch:
             return -(-self.timesteps_per_batch // self._n_envs)
-        return self.n_steps or _N_STEPS[self.spaces.action.kind == "Box"]
+        return self.n_steps or (_BOX_STEPS if self.spaces.action.kind == "Box" else _DISCRETE_STEPS)
+
+    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
+        self._has_trainer = True
+        try:
+            return super().step_against(trainer)
+        finally:
+            self._has_trainer = False
 
     def _submit(self) -> None:
-        self.samplers.submit(self.policy, self.steps_per_env * self._n_envs, self.whole_episodes)
+        steps = self.steps_per_env
+        if self._has_trainer and not (self.n_steps or self.timesteps_per_batch):
+            steps = max(steps, _LEAST_STEPS_WITH_A_TRAINER)
+        self.samplers.submit(self.policy, steps * self._n_envs, self.whole_episodes)
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """−mean(advantage·log π) − `ent_coef`·entropy + `vf_coef`·mean (V − target)², and the values to log."""

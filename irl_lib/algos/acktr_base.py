@@ -36,7 +36,7 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
 
     normalize_values: bool = flag(True)
 
-    checkpointed: ClassVar[tuple[str, ...]] = ("_value_rms",)
+    checkpointed: ClassVar[Any] = ("_value_rms",)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

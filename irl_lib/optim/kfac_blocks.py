@@ -23,11 +23,11 @@ _MOST_PATCHES = 8192
 
 
 class _Use(NamedTuple):
-    """A parameter as input `position` of `op`. `index` says which of its entries is where in that input (−1: none)."""
+    """A parameter as input `position` of `op`. `entries` says which of its own are where there (−1: none)."""
 
     op: Any
     position: int
-    index: np.ndarray
+    entries: np.ndarray
 
     @property
     def other(self) -> Array:
@@ -35,11 +35,13 @@ class _Use(NamedTuple):
 
     def columns(self, shape: list[int]) -> tuple[int, int] | None:
         """The range of the input's last axis that is just the parameter, if there is one."""
-        if not shape or self.index.ndim != len(shape):
+        if not shape or self.entries.ndim != len(shape):
             return None
-        start = int(np.argmax(self.index.ravel() >= 0))
+        start = int(np.argmax(self.entries.ravel() >= 0))
         whole = np.arange(np.prod(shape)).reshape(shape)
-        return (start, start + shape[-1]) if np.array_equal(self.index[..., start : start + shape[-1]], whole) else None
+        return (
+            (start, start + shape[-1]) if np.array_equal(self.entries[..., start : start + shape[-1]], whole) else None
+        )
 
 
 def kronecker_factors(fisher_loss: Array, params: Arrays, max_factor_size: int | None = None) -> dict[str, Arrays]:
@@ -69,7 +71,7 @@ def kronecker_factors(fisher_loss: Array, params: Arrays, max_factor_size: int |
         if bias is not None:
             del free[bias]
             name, inputs = f"{name}{JOINT}{bias}", tf.pad(inputs, [[0, 0], [0, 1]], constant_values=1)
-        parts = [tf.reshape(slopes[use.op], (-1, use.index.shape[-1]))[:, slice(*use.columns(shape))] for use in found]
+        parts = [_layer_slopes(use, slopes[use.op], shape) for use in found]
         blocks[name] = inputs, tf.concat(parts, 0)
         samples.append(sum(tf.shape(use.other if len(shape) == 4 else part)[0] for use, part in zip(found, parts)))
     for name, found in free.items():
@@ -104,20 +106,20 @@ def _ancestors(loss: Array) -> set[Any]:
     return found
 
 
-def _follow(tensor: Array, index: np.ndarray, live: set[Any]) -> Iterator[_Use]:
+def _follow(tensor: Array, entries: np.ndarray, live: set[Any]) -> Iterator[_Use]:
     """The uses of a parameter, behind the operations that only rearrange it."""
     # TensorFlow lists the consumers in no fixed order, and the order of a sum decides its bits.
     for op in sorted(live.intersection(tensor.consumers()), key=lambda op: op.name):
         result = op.outputs[0]
         for position in [position for position, given in enumerate(op.inputs) if given is tensor]:
             if op.type in _RESHAPES and result.shape.is_fully_defined():
-                yield from _follow(result, index.reshape(result.shape.as_list()), live)
+                yield from _follow(result, entries.reshape(result.shape.as_list()), live)
             elif op.type == "ConcatV2" and result.shape.is_fully_defined():
                 *parts, axis = op.inputs
-                indices = [index if i == position else np.full(x.shape.as_list(), -1) for i, x in enumerate(parts)]
+                indices = [entries if i == position else np.full(x.shape.as_list(), -1) for i, x in enumerate(parts)]
                 yield from _follow(result, np.concatenate(indices, int(tensorflow().get_static_value(axis))), live)
             else:
-                yield _Use(op, position, index)
+                yield _Use(op, position, entries)
 
 
 def _channels_last(op: Any) -> bool:
@@ -131,14 +133,14 @@ def _is_kernel(use: _Use) -> bool:
     if op.type == "Conv2D":
         return _channels_last(op) and op.get_attr("padding") != b"EXPLICIT"
     turns = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
-    return use.index.ndim == 2 and not any(op.get_attr(name) for name in turns)
+    return use.entries.ndim == 2 and not any(op.get_attr(name) for name in turns)
 
 
 def _is_row(use: _Use) -> bool:
     """Whether the parameter is added to every row of a batch, or scales it."""
     if use.op.type not in (*_SUMS, "Mul") or use.other.op.type == "Const" or not _channels_last(use.op):
         return False
-    shape, own = use.other.shape, use.index.shape
+    shape, own = use.other.shape, use.entries.shape
     return (shape.ndims or 0) > len(own) or (shape.ndims == len(own) > 0 and own[0] == 1 != shape.as_list()[0])
 
 
@@ -158,14 +160,19 @@ def _layer_inputs(op: Any, kernel_shape: list[int]) -> Array:
     return tf.reshape(inputs, (-1, int(np.prod(kernel_shape[:-1]))))
 
 
+def _layer_slopes(use: _Use, slope: Array, kernel_shape: list[int]) -> Array:
+    columns: Any = use.columns(kernel_shape)
+    return tensorflow().reshape(slope, (-1, use.entries.shape[-1]))[:, slice(*columns)]
+
+
 def _row_gradients(use: _Use, slope: Array) -> Array:
     """Each row's part of the parameter's gradient: (rows, entries)."""
     tf, rank = tensorflow(), use.other.shape.ndims
-    shape = (1,) * (rank - use.index.ndim) + use.index.shape
+    shape = (1,) * (rank - use.entries.ndim) + use.entries.shape
     spread = [axis for axis in range(1, rank) if shape[axis] == 1]
     rows = tf.reduce_sum(slope * use.other if use.op.type == "Mul" else slope, spread)
-    own = np.argsort(use.index, axis=None)[np.sum(use.index < 0) :]
-    return tf.gather(tf.reshape(rows, (-1, use.index.size)), own, axis=1)
+    own = np.argsort(use.entries, axis=None)[np.sum(use.entries < 0) :]
+    return tf.gather(tf.reshape(rows, (-1, use.entries.size)), own, axis=1)
 
 
 def _sum_rows(parts: list[Array]) -> Array:

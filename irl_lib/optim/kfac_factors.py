@@ -53,7 +53,10 @@ class Factors:
     """The factors' running `means`, and the last good decomposition of each block as `bases`."""
 
     def __init__(self) -> None:
-        self.set_state({"count": 0, "means": {}, "bases": {}, "next": None})
+        self.count = 0
+        self.means: Blocks = {}
+        self.bases: Blocks = {}
+        self._next: Any = None
 
     def fits(self, batch: Blocks) -> bool:
         """Whether a batch's factors are of the network that the means are of."""
@@ -105,10 +108,7 @@ class Factors:
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Take the arrays from `get_state`."""
-        self.count: int = state["count"]
-        self.means: Blocks = state["means"]
-        self.bases: Blocks = state["bases"]
-        self._next: Any = state["next"]
+        self.count, self.means, self.bases, self._next = (state[name] for name in ("count", "means", "bases", "next"))
 
     __getstate__ = get_state
     __setstate__ = set_state

@@ -64,8 +64,8 @@ def small_lstm():
 
 def test_the_lstm_learns_to_remember_where_the_mlp_cannot(tmp_path):
     with discrete(policy=small_lstm(), n_envs=16) as lstm, discrete(n_envs=16) as mlp:
-        assert lstm.learn(8000, progress=False).evaluate(40)["mean_return"] == 1
-        assert mlp.learn(8000, progress=False).evaluate(40)["mean_return"] < 0.5
+        assert lstm.learn(4000, progress=False).evaluate(40)["mean_return"] == 1
+        assert mlp.learn(4000, progress=False).evaluate(40)["mean_return"] < 0.5
         assert set(lstm.optimizer.factors.bases) == {
             f"{layer}/kernel & {layer}/bias" for layer in ("lstm", "policy/out", "value/out")
         }
@@ -307,8 +307,11 @@ def test_a_discriminators_gate_brings_a_gated_policy_and_a_value_function():
     discriminator = OptionatedMLPDiscriminator(hidden_sizes=(), gate_hidden_sizes=(), gradient_penalty_weight=0)
     with AdversarialTrainer(ACKTR(Recall, n_envs=2, workers=0, cold_iter=0), discriminator, experts) as trainer:
         before = trainer.algo.get_param_values()
-        trainer.learn(80, progress=False)
-    assert trainer.policy.gate and trainer.algo.value_function and "GateKL" in trainer.history[-1]
+        trainer.learn(400, progress=False)
+        trainer.stop_inverse()
+        trainer.step()
+    assert [row["Timesteps"] for row in trainer.history] == [200, 200, 40]
+    assert trainer.policy.gate and trainer.algo.value_function and "GateKL" in trainer.history[0]
     assert (trainer.algo.get_param_values() != before).any()
 
 

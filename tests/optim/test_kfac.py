@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import re
 import threading
 
 import numpy as np
@@ -10,6 +11,7 @@ from irl_lib.errors import UsageError
 from irl_lib.nn import tensorflow
 from irl_lib.optim.kfac import KfacOptimizer
 from irl_lib.state import restore, snapshot
+from tests.toys import ROOT
 
 RNG = np.random.default_rng(0)
 ROWS = 12
@@ -69,8 +71,10 @@ def test_dense_layers_step_by_the_explicit_kronecker_solve():
     assert_solves(0, ["unused"], pulls, changes)
 
 
-@pytest.mark.parametrize("padding", ["SAME", "VALID"])
-def test_a_convolution_steps_by_the_solve_on_its_patches_scaled_by_its_positions(padding):
+@pytest.mark.parametrize("padding, every", [("SAME", 1), ("VALID", 1), ("VALID", 3)])
+def test_a_convolution_steps_by_the_solve_on_its_patches_scaled_by_its_positions(padding, every, monkeypatch):
+    if every > 1:
+        monkeypatch.setattr("irl_lib.optim.kfac_blocks._MOST_PATCHES", 4 * ROWS // every)
     images, side = normal(ROWS, 5, 5, 2), 3 if padding == "SAME" else 2
     y = normal(ROWS, side, side, 3)
 
@@ -81,7 +85,7 @@ def test_a_convolution_steps_by_the_solve_on_its_patches_scaled_by_its_positions
     _, pulls, changes = one_step(build, dict(kernel=normal(3, 3, 2, 3), bias=normal(3)))
     padded = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)], "constant") if padding == "SAME" else images
     corners = [(2 * i, 2 * j) for i in range(side) for j in range(side)]
-    patches = np.array([image[i : i + 3, j : j + 3].ravel() for image in padded for i, j in corners])
+    patches = np.array([image[i : i + 3, j : j + 3].ravel() for image in padded[::every] for i, j in corners])
     fisher = side**2 * np.kron(second_moment(with_one(patches)), second_moment(y.reshape(-1, 3)))
     assert_solves(fisher, ["kernel", "bias"], pulls, changes)
 
@@ -279,3 +283,8 @@ def test_its_state_is_plain_data_that_goes_on_to_the_same_bits(steps):
     copies = restore(unclipped(**settings), copy.deepcopy(snapshot(optimizer))), pickle.loads(pickle.dumps(optimizer))
     first, *others = ([step(one, value) for value in range(3, 10)] for one in (optimizer, *copies))
     assert others == [first, first]
+
+
+def test_the_manuals_snippet_fits_its_line(capsys):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "kfac.md").read_text(encoding="utf-8"), re.DOTALL)[1], {})
+    assert re.findall(r"[\d.]+", capsys.readouterr().out) == ["1.", "2.", "3."]
