@@ -3,9 +3,13 @@ import pytest
 
 from irl_lib import UsageError
 from irl_lib.algos import GAIL, TRPO, OptionGAN
+from irl_lib.algos.assembly import ALGOS, Assembly
+from irl_lib.algos.methods import METHODS
+from irl_lib.algos.presets import preset_settings
 from irl_lib.discriminators import OptionatedMLPDiscriminator
+from irl_lib.envs.source import EnvSource
 from irl_lib.policies import GatedGaussianMLPPolicy
-from tests.toys import Point, point_experts
+from tests.toys import POINT, Point, point_experts
 
 
 @pytest.mark.parametrize(
@@ -79,3 +83,32 @@ def test_the_paper_preset_holds_the_sources_values(method, width):
     assert (algo.policy.ob_rms, algo.policy.init_std, algo.value_function.mixfrac) == (None, 1, 0.1)
     assert (discriminator.inputs, discriminator.reward, discriminator.num_epochs_per_step) == ("state", "d", 3)
     assert 0.04 < max(abs(value).max() for value in discriminator.params.values()) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "expected"),
+    [
+        (Point, dict(algo="ppo"), dict(optim_epochs=5, learning_rate=3e-4, schedule="constant", gamma=0.995)),
+        (Point, dict(algo="ppoc"), dict(timesteps_per_batch=2048, optim_batchsize=32, termination_learning_rate=5e-7)),
+        (Point, dict(algo="acktr"), dict(desired_kl=0.002, kfac_update=2, lam=0.97, gamma=0.99)),
+        (Point, dict(algo="acktr", lr_schedule="linear"), dict(lr_schedule="linear", kfac_clip=0.01)),
+        ("CartPole-v1", dict(algo="acktr"), dict(learning_rate=0.25, kfac_update=1, normalize_values=False)),
+        (Point, dict(algo="ddpg", discount=0.5), dict(gamma=0.5, es="ou", soft_target_tau=0.001, twin_critics=False)),
+        (Point, dict(algo="ddpg", soft_target=False), dict(soft_target=False, target_network_update_freq=500)),
+        ("CartPole-v1", dict(algo="a3c"), dict(learning_rate=2.5e-4, normalize_values=False, gamma=0.99)),
+    ],
+)
+def test_the_paper_preset_gives_each_learner_its_own_sources_values(env, settings, expected):
+    algo = Assembly(env, settings, preset="paper").make_algo()
+    assert {name: getattr(algo, name) for name in expected} == expected
+
+
+def test_every_name_in_the_paper_preset_is_a_setting():
+    for learner in ALGOS.values():
+        for spaces in (POINT, EnvSource("CartPole-v1").spaces):
+            values = preset_settings("paper", None, {"algo": learner, "policy": None}, spaces)
+            assert values["algo"].keys() <= learner.declared_settings().keys()
+    for name, method in METHODS.items():
+        values = preset_settings("paper", name, {"algo": ALGOS["trpo"], "policy": None}, POINT).get("discriminator")
+        family = OptionGAN if name == "gail" else method
+        assert not values or values.keys() <= family.discriminator_class.declared_settings().keys()

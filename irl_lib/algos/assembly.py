@@ -10,7 +10,7 @@ from irl_lib.algos.base import Algorithm
 from irl_lib.algos.ddpg import DDPG
 from irl_lib.algos.option_critic import OptionCritic
 from irl_lib.algos.ppo import PPO
-from irl_lib.algos.presets import preset_settings
+from irl_lib.algos.presets import preset_settings, still_applies
 from irl_lib.algos.trpo import TRPO
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
@@ -79,13 +79,13 @@ class Assembly:
             raise UsageError(f"{algo.__name__} with a {self._classes['policy'].__name__} takes no value_function.")
 
         self.settings: dict[str, dict[str, Any]] = {part: {} for part in self._classes}
-        for key, value in preset_settings(preset, method).items():
-            part, _, name = key.partition(".")
-            if name in self._declared(part):
-                self.settings[part][name] = value
         for key, value in settings.items():
             for part in self._owners(key):
                 self.settings[part][key.rpartition(".")[2]] = value
+        for part, values in preset_settings(preset, method, self._classes, self._source.spaces).items():
+            given = self.settings.get(part, {})
+            usable = {name: values[name] for name in self._declared(part) if name in values}
+            given.update({name: usable[name] for name in usable if name not in given and still_applies(name, given)})
 
     def _declared(self, part: str) -> dict[str, Any]:
         return self._classes[part].declared_settings() if part in self._classes else {}

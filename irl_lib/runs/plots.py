@@ -19,6 +19,7 @@ from irl_lib.runs.folder import PROGRESS, read_config
 Panel = Callable[[Any], None]
 
 _STEPS, _SECONDS = ("TotalTimesteps", "environment steps"), ("ElapsedSeconds", "seconds")
+_TASK = ("env_kwargs", "demos", "demo_options")
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("seed", "workers", "learner_process", "eval_every", "eval_episodes", "checkpoint_seconds")
 
@@ -70,8 +71,8 @@ def group_by_settings(runs: Sequence[Run]) -> dict[str, list[Run]]:
     described = [
         {
             key: json.dumps(value)
-            for key, value in {**run.config, **run.config["settings"]}.items()
-            if key.rpartition(".")[2] not in (*_INCIDENTAL, "settings", "versions", "expert_return", "format_version")
+            for key, value in [*((key, run.config.get(key)) for key in _TASK), *run.config["settings"].items()]
+            if key.rpartition(".")[2] not in _INCIDENTAL
         }
         for run in runs
     ]
