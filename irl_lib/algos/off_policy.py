@@ -159,7 +159,8 @@ class OffPolicyAlgorithm(Algorithm):
 
     def _epoch(self, given: Any, processor: Any, train_steps: int, trainer: Any) -> tuple[int, list[Path]]:
         self._begin_iteration()
-        start, seen = self.total_timesteps, []
+        start = self.total_timesteps
+        seen: list[Path] = []
         with one_blas_thread():
             for paths in self._rounds() if given is None else [given]:
                 paths = (processor(paths) or paths) if processor else paths
