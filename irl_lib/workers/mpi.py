@@ -29,7 +29,7 @@ from irl_lib.workers.threads import one_blas_thread, one_thread_environment
 
 _SURROUNDINGS, _GOODBYE = 0, 1
 _ARRIVAL_SECONDS = 300.0
-_GOODBYE_SECONDS = 5.0
+_GOODBYE_SECONDS = 30.0
 _job: _Job | None = None
 
 
@@ -39,13 +39,7 @@ def join() -> None:
     size = launch_size()
     if size == 1:
         return
-    # Starting MPI waits for every rank, and no launcher notices one that has exited before.
-    watchdog = threading.Timer(_ARRIVAL_SECONDS, _stop_waiting)
-    watchdog.start()
-    try:
-        mpi = _start_mpi(size)
-    finally:
-        watchdog.cancel()
+    mpi = _start_mpi(size)
     os.environ[SWITCH] = "0"
     if mpi.COMM_WORLD.rank:
         _Rank(mpi).serve()
@@ -67,33 +61,37 @@ def check_ranks(workers: int) -> None:
         )
 
 
-def _stop_waiting() -> None:
-    print(
-        f"irl_lib: not every rank has imported irl_lib.algos after {_ARRIVAL_SECONDS:g} s.", file=sys.stderr, flush=True
-    )
-    os._exit(1)
+def _wait_until_every_rank_has_imported_irl_lib() -> Any:
+    # Starting MPI waits for good, holding the GIL, for a rank that has exited. The timeout prints this function's name.
+    faulthandler.dump_traceback_later(_ARRIVAL_SECONDS, exit=True, file=sys.__stderr__ or 2)
+    try:
+        from mpi4py import MPI
+
+        if not MPI.Is_initialized():
+            MPI.Init_thread()
+            atexit.register(MPI.Finalize)
+        return MPI
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _start_mpi(size: int) -> Any:
     otherwise = f"To run {size} separate copies, set {SWITCH}=0."
     try:
-        from mpi4py import MPI
+        mpi = _wait_until_every_rank_has_imported_irl_lib()
     except (ImportError, RuntimeError) as error:  # the second if it finds no MPI library
         cause = str(error).partition("\n")[0]
         raise UsageError(
             f"An MPI launch needs mpi4py ({cause}). irl_lib's 'mpi' extra brings it. {otherwise}"
         ) from error
-    if not MPI.Is_initialized():
-        MPI.Init_thread()
-        atexit.register(MPI.Finalize)
-    if MPI.COMM_WORLD.size != size:
+    if mpi.COMM_WORLD.size != size:
         raise UsageError(
-            f"The launcher started {size} ranks, but mpi4py sees {MPI.COMM_WORLD.size}: "
+            f"The launcher started {size} ranks, but mpi4py sees {mpi.COMM_WORLD.size}: "
             f"they belong to different MPI libraries. {otherwise}"
         )
-    if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+    if mpi.Query_thread() < mpi.THREAD_SERIALIZED:
         raise UsageError("MPI was started without support for threads. irl_lib needs the level 'serialized' or more.")
-    return MPI
+    return mpi
 
 
 class _Job:
@@ -131,7 +129,7 @@ class _Job:
             return
         for rank in range(1, self.ranks + 1):
             self.post.send(rank, 0, _GOODBYE, None)
-        if not self._all_gone.wait(_GOODBYE_SECONDS):
+        if not self._all_gone.wait(2 * GRACE_SECONDS if self.stuck else _GOODBYE_SECONDS):
             self.post.abort(f"irl_lib: ending the job by force, since the ranks {sorted(self._present)} are stuck.")
         self.post.close()
 

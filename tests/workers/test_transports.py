@@ -53,6 +53,35 @@ def test_results_come_in_worker_order_whoever_is_first(pair):
     assert pair.call(do(lambda name: time.sleep(0.2 * (1 - name)) or name)) == [0, 1]
 
 
+def test_single_workers_answer_in_the_order_in_which_they_finish(pair, tmp_path):
+    def wait_for_the_file(_):
+        while not (tmp_path / "go").exists():
+            time.sleep(0.01)
+        return "slow"
+
+    pair.submit_to(0, do(wait_for_the_file))
+    pair.submit_to(1, do(lambda _: "dropped"))
+    pair.submit_to(1, do(lambda _: "quick"))
+    assert pair.collect_any() == (1, "quick")
+    (tmp_path / "go").touch()
+    assert pair.collect_any() == (0, "slow")
+    with pytest.raises(RuntimeError, match="Submit a task first"):
+        pair.collect_any()
+
+    pair.submit_to(1, do(lambda _: 1 / 0))
+    with pytest.raises(WorkerError, match=r"(?s)Sampler 1 failed.*ZeroDivisionError"):
+        pair.collect_any()
+    # A scheduler signals all processes, and the parent still needs its workers for the checkpoint.
+    assert pair.call(do(lambda name: os.kill(os.getpid(), signal.SIGTERM) or name)) == [0, 1]
+
+
+def test_inline_workers_answer_in_turn():
+    transport = InlineTransport([Doer(0), Doer(1)])
+    for index in (0, 1, 0):
+        transport.submit_to(index, do(str))
+    assert [transport.collect_any(), transport.collect_any()] == [(1, "1"), (0, "0")]
+
+
 def test_an_exception_reaches_the_caller_with_its_traceback_even_from_an_uncollected_task(pair):
     def divide_by_name(name):
         return 1 / name
@@ -112,6 +141,33 @@ def test_a_worker_gets_one_blas_thread_unless_the_user_chose(pair, monkeypatch):
 def test_what_cannot_be_sent_gets_advice():
     with pytest.raises(UsageError, match="workers=0"):
         ProcessTransport([Doer(threading.Lock())], "Sampler")
+
+
+STUCK = """
+import ctypes, os, threading, time
+from irl_lib.workers.tasks import Task, Worker
+from irl_lib.workers.transports import ProcessTransport
+
+class Stuck(Worker):
+    def on_hang(self):
+        print(os.getpid(), flush=True)
+        ctypes.PyDLL(None).sleep(60)
+
+made = []
+thread = threading.Thread(target=lambda: made.append(ProcessTransport([Stuck()], "Sampler")) or time.sleep(1.5))
+thread.start()
+thread.join()
+made[0].call(Task("hang"))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prctl")
+def test_a_worker_outlives_the_thread_that_made_it_but_not_its_parent_even_while_c_code_holds_the_gil():
+    with python("-c", STUCK, start=True) as parent:
+        worker = int(parent.stdout.readline())
+        assert not gone_within(0.2, [worker])
+        parent.kill()
+        assert gone_within(5, [worker])
 
 
 RUN = """

@@ -1,0 +1,195 @@
+import ctypes
+import gc
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from irl_lib import UsageError, WorkerError
+from irl_lib.envs.source import EnvSource
+from irl_lib.nn.graph import _Graph
+from irl_lib.policies import CategoricalMLPPolicy, GatedGaussianMLPPolicy, GaussianMLPPolicy
+from irl_lib.samplers import pool as pool_module
+from irl_lib.samplers.faults import check_rewards
+from irl_lib.samplers.paths import concatenate
+from irl_lib.samplers.pool import SamplerPool
+from irl_lib.samplers.sampler import Sampler
+from irl_lib.workers import SamplingTask
+from tests.toys import Point, scramble, sized, small_trpo
+
+
+def faulty(step, fault):
+    """A Point that calls `fault(env)` after that step of each episode."""
+
+    class Faulty(Point):
+        def step(self, action):
+            observation, self.reward, *rest = super().step(action)
+            if self.t == step:
+                fault(self)
+            return (observation, self.reward, *rest)
+
+    return Faulty
+
+
+@pytest.fixture
+def make_pool():
+    pools = []
+
+    def make(env, n_envs=1, workers=1, **options):
+        log = []
+        pools.append(SamplerPool(EnvSource(env), n_envs, workers, 0, log.append, **options))
+        return pools[-1], log
+
+    yield make
+    for pool in pools:
+        pool.close()
+
+
+def batch(pool, steps, policy=None):
+    pool.submit(policy or sized(GaussianMLPPolicy()), steps, False)
+    return pool.collect()
+
+
+def test_a_dead_sampler_is_replaced_by_one_with_the_current_policy_and_the_other_goes_on(make_pool, monkeypatch):
+    pool, log = make_pool(Point, 2, 2, max_restarts=1)
+    policy = sized(GatedGaussianMLPPolicy())
+    first = batch(pool, 6, policy)
+    policy.rebuild_net(1, False, np.random.default_rng(0))
+    change = {"extra_options": 1, "stop_old_option_gradients": False, "weights": scramble(policy).get_state()}
+    pool.broadcast(SamplingTask(SamplingTask.REBUILD_NET, change))
+    # Only a sampler that has proved itself has its deaths forgotten.
+    monkeypatch.setattr(pool_module, "_PROBATION_SECONDS", 0)
+    for before in (3, 6):
+        os.kill(pool.transport.pids[1], signal.SIGKILL)
+        with pytest.warns(RuntimeWarning, match=r"Sampler 1 .* killed by SIGKILL.*restart 1 of 1"):
+            paths = batch(pool, 6, policy)
+        assert [path["timesteps"].tolist() for path in paths] == [[before, before + 1, before + 2], [0, 1, 2]]
+        assert not np.array_equal(paths[1]["observations"][0], first[1]["observations"][0])
+        expected = policy.dist_info(paths[1]["observations"])["action_dist_mu"]
+        np.testing.assert_allclose(paths[1]["info"]["action_dist_mu"], expected, atol=1e-4)
+    assert len(log) == 2 and "SIGKILL" in log[0]
+
+
+def test_repeated_segfaults_end_the_run_even_with_good_batches_between(make_pool):
+    pool, _ = make_pool(faulty(5, lambda _: os.kill(os.getpid(), signal.SIGSEGV)), max_restarts=1)
+    batch(pool, 3)
+    with pytest.warns(RuntimeWarning, match="SIGSEGV"):
+        batch(pool, 3)
+    with pytest.raises(WorkerError, match=r"killed by SIGSEGV.*death number 2, and max_restarts is 1"):
+        batch(pool, 3)
+    assert pool.transport is None
+
+
+def test_single_tasks_reach_a_subclass_and_are_given_again_to_its_replacement(make_pool, tmp_path):
+    class Greeter(Sampler):
+        def on_greet(self, name):
+            if not (tmp_path / "crashed").exists():
+                (tmp_path / "crashed").touch()
+                os._exit(3)
+            return f"{self.greeting}, {name}"
+
+    def make_sampler(*arguments):
+        sampler = Greeter(*arguments)
+        sampler.greeting = greetings.pop(0)
+        return sampler
+
+    greetings = ["first", "second"]
+    pool, _ = make_pool(Point, make_sampler=make_sampler)
+    pool.submit_to(0, SamplingTask("greet", {"name": "you"}), sized(GaussianMLPPolicy()))
+    assert pool.idle == []
+    with pytest.warns(RuntimeWarning, match="exited with status 3"):
+        assert pool.collect_any() == (0, "second, you")
+    assert pool.idle == [0]
+
+
+def test_the_answer_to_a_broadcast_is_not_taken_for_a_result(make_pool):
+    pool, policy = make_pool(Point, 2, 0)[0], sized(GaussianMLPPolicy())
+    pool.inline_samplers = 2
+    task = SamplingTask(SamplingTask.COLLECT_SAMPLES_CODE, {"steps": 2})
+    pool.submit_to(0, task, policy)
+    pool.set_env(EnvSource(Point))
+    assert pool.idle == [0, 1]
+    pool.submit_to(1, task, policy)
+    index, result = pool.collect_any()
+    assert (index, [path["agentid"] for path in result.paths]) == (1, [1])
+
+
+def test_the_timeout_counts_single_steps_and_catches_one_that_holds_the_gil_for_good(make_pool):
+    class Slow(Point):
+        def step(self, action):
+            ctypes.PyDLL(None).usleep(60_000_000 if self.t == 19 else 120_000)
+            return super().step(action)
+
+    pool, _ = make_pool(Slow, step_timeout=0.7)
+    assert len(concatenate(batch(pool, 19), "rewards")) == 19
+    with pytest.raises(WorkerError, match=r"Sampler 0 is stuck.*environment 0.*step_timeout=0.7"):
+        batch(pool, 1)
+
+
+def test_a_slow_step_that_returns_is_named():
+    sampler = Sampler(EnvSource(faulty(3, lambda _: time.sleep(0.4))), sized(GaussianMLPPolicy()), [7], 8, [0])
+    sampler.step_timeout, promises = 0.3, []
+    sampler.promise = lambda seconds, *_: promises.append(seconds)
+    sampler.on_collect_samples(2)
+    assert promises[0] > 0.3 and promises[-1] is None  # or else the learner's turn would count as a hang
+    with pytest.raises(WorkerError, match=r"Environment 7 took .* s for step 3 of an episode"):
+        sampler.on_collect_samples(2)
+
+
+def test_a_timeout_is_refused_inline():
+    with pytest.raises(UsageError, match="step_timeout needs sampler processes"):
+        small_trpo(step_timeout=1)
+
+
+@pytest.mark.parametrize("step", [3, 20])
+def test_a_bad_observation_is_named_also_if_it_is_the_last_of_an_episode(make_pool, step):
+    pool, _ = make_pool(faulty(step, lambda env: env.x.fill(np.inf)), workers=0)
+    with pytest.raises(UsageError, match=f"Environment 0 gave a NaN or infinite observation at step {step} of"):
+        batch(pool, 30)
+
+
+def test_a_bad_first_observation_is_named():
+    class Bad(Point):
+        def reset(self, seed=None, options=None):
+            return np.full(2, np.nan), {}
+
+    with pytest.raises(UsageError, match="Environment 4 gave a NaN or infinite observation at a reset"):
+        Sampler(EnvSource(Bad), sized(GaussianMLPPolicy()), [4], 5, [0]).on_collect_samples(1)
+
+
+@pytest.mark.parametrize("env, cls, workers", [(Point, GaussianMLPPolicy, 1), ("CartPole-v1", CategoricalMLPPolicy, 0)])
+def test_a_nan_action_is_named_and_never_reaches_the_simulator(make_pool, env, cls, workers):
+    pool, _ = make_pool(env, workers=workers)  # Point asserts that its action is in bounds
+    policy = sized(cls(), pool.source.spaces)
+    batch(pool, 2, policy)
+    policy.set_param_values(np.nan * policy.get_param_values())
+    with pytest.raises(FloatingPointError, match="action for environment 0 at step 3 of an episode"):
+        batch(pool, 2, policy)
+
+
+def test_a_nan_reward_is_left_to_the_learner_which_names_it(make_pool):
+    pool, _ = make_pool(faulty(12, lambda env: setattr(env, "reward", np.nan)), 2, 0)
+    check_rewards(batch(pool, 22), 1)
+    with pytest.raises(UsageError, match="iteration 2 is NaN or infinite: nan in environment 0 at step 12 of"):
+        check_rewards(batch(pool, 22), 2)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="counts descriptors")
+def test_closed_models_leave_no_process_thread_descriptor_or_graph():
+    def census():
+        us = psutil.Process()
+        gc.collect()
+        graphs = sum(type(item) is _Graph for item in gc.get_objects())
+        return len(us.children()), threading.active_count(), us.num_fds(), graphs
+
+    kept, counts = [], []
+    for _ in range(3):
+        with small_trpo(workers=1, timesteps_per_batch=40) as model:
+            model.step()
+        kept.append(model)
+        counts.append(census())
+    assert all(np.less_equal(counts[-1], counts[0]))
