@@ -37,7 +37,17 @@ setup(
         "video": ["gymnasium[classic-control]", "imageio-ffmpeg"],
         "pyarrow": ["pyarrow"],
         # The CartPole of gym 0.23 imports pygame.
-        "test": ["hypothesis", "psutil", "pygame; python_version < '3.8'", "pytest", "pytest-xdist"],
+        "test": [
+            "hypothesis",
+            "psutil",
+            "pygame; python_version < '3.8'",
+            "pytest",
+            "pytest-xdist",
+            *(
+                f"{name}; python_version >= '3.8' and os_name == 'posix'"
+                for name in ("imageio-ffmpeg", "mpi4py", "mpich")
+            ),
+        ],
         "lint": ["mypy", "ruff"],
     },
     entry_points={"console_scripts": ["irl-lib = irl_lib.cli.main:main"]},

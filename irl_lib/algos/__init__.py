@@ -1,4 +1,4 @@
-"""Learners, and the adversarial trainer that gives them a reward."""
+"""Learners, and the trainers that give them a reward."""
 
 from irl_lib.algos.a3c import A3C
 from irl_lib.algos.acktr import ACKTR
@@ -12,6 +12,7 @@ from irl_lib.algos.methods import AIRL, GAIL, BayesianGAIL, OptionGAN
 from irl_lib.algos.option_critic import OptionCritic
 from irl_lib.algos.ppo import PPO
 from irl_lib.algos.trpo import TRPO
+from irl_lib.workers import mpi
 
 __all__ = [
     "A3C",
@@ -32,3 +33,6 @@ __all__ = [
     "PolicyEstimator",
     "ValueEstimator",
 ]
+
+# Under an MPI launcher only rank 0 gets past this line, so that the rest of a script runs once.
+mpi.join()

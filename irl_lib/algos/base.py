@@ -30,6 +30,7 @@ from irl_lib.samplers.paths import Path
 from irl_lib.samplers.pool import DEFAULT_ENVS, SamplerPool
 from irl_lib.samplers.statistics import EpisodeTracker, batch_statistics
 from irl_lib.settings import count, number, optional, positive
+from irl_lib.workers import mpi
 from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingTask
 
 if TYPE_CHECKING:
@@ -108,7 +109,8 @@ class Algorithm(Model):
 
     def make_samplers(self, source: EnvSource) -> SamplerPool:
         """The pool, which starts its workers at the first batch."""
-        n_envs = self.n_envs or (None if source.is_instance else max(self.default_envs(), self.workers or 0))
+        workers = mpi.sampler_ranks() if self.workers is None else self.workers
+        n_envs = self.n_envs or (None if source.is_instance else max(self.default_envs(), workers))
         limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts}
         return SamplerPool(source, n_envs, self.workers, self.seed, self.logger.log, **limits)
 
