@@ -45,6 +45,11 @@ def run(algo: str, env: str, seed: int) -> dict[str, Any]:
     return result
 
 
+def option_length(dc: float, seed: int) -> dict[str, Any]:
+    with ALGOS["ppoc"]("CartPole-v1", dc=dc, seed=seed, workers=0) as model:
+        return {"length": round(model.learn(200_000, progress=False).history[-1]["OptionLength"], 1)}
+
+
 def print_table(results: list[dict[str, Any]]) -> None:
     print_row("Learner", "Environment", "Steps", "Return by seed, from 0", "Median", "Target")
     print_row(*["---"] * 6)
@@ -63,7 +68,13 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--results", type=pathlib.Path, default=RESULTS / "forward.jsonl")
+    parser.add_argument(
+        "--dc", nargs="+", type=float, help="instead: the length of option-critic's options on CartPole"
+    )
     args = parser.parse_args()
+    if args.dc:
+        costs = [dict(dc=dc, seed=seed) for dc in args.dc for seed in args.seeds]
+        return run_missing(option_length, costs, RESULTS / "option_length.jsonl", args.jobs)
     keys = itertools.product(args.seeds, args.algos, args.envs)
     runs = [dict(algo=algo, env=env, seed=seed) for seed, algo, env in keys if (algo, env) in CELLS]
     run_missing(run, runs, args.results, args.jobs)

@@ -31,8 +31,8 @@ class OptionCritic(PPO):
 
     dc: float = number(0.0)
     scale_reward: float = positive(0.1)
-    option_entcoeff: float = number(0.1)
-    termination_learning_rate: float = positive(1e-4)
+    option_entcoeff: float = number(0.5)
+    termination_learning_rate: float = positive(1e-5)
 
     policy: OptionPolicy
 
