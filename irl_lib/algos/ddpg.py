@@ -35,6 +35,7 @@ class DDPG(OffPolicyAlgorithm):
     Over the last `lr_decay_share` of a `learn` call, both learning rates fall linearly to `final_lr_scale` of theirs.
     """
 
+    gamma = 0.98
     qf_hidden_sizes: tuple[int, ...] = sizes(128, 128)
     qf_layer_norm: bool = flag(True)
     qf_learning_rate: float = positive(1e-3)
