@@ -22,6 +22,6 @@ class PositionsOnly(gymnasium.ObservationWrapper):
         return observation[::2]
 
 
-with ACKTR(lambda: PositionsOnly(gymnasium.make("CartPole-v1")), LSTMPolicy(n_lstm=32), n_steps=10) as model:
+with ACKTR(lambda: PositionsOnly(gymnasium.make("CartPole-v1")), LSTMPolicy(n_lstm=32)) as model:
     model.learn(steps)
     print(model.evaluate())
