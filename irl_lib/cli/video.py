@@ -46,6 +46,8 @@ def write_video(path: pathlib.Path, policy: Policy, source: EnvSource, seed: int
     with contextlib.closing(source.make()) as env:
         if sys.platform == "linux" and not os.environ.get("DISPLAY"):
             os.environ.setdefault("MUJOCO_GL", "egl")
+        if not any("camera" in name for name in source.env_kwargs):
+            _follow_the_body(getattr(env.raw, "unwrapped", env.raw))
         rate = getattr(env.raw, "metadata", {}).get("render_fps") or 30
         stride = max(round(rate / _FRAMES_PER_SECOND), 1)
         for step, (_, info) in zip(range(stride * _MOST_FRAMES), episode_steps(policy, env, seed, deterministic)):
@@ -58,6 +60,13 @@ def write_video(path: pathlib.Path, policy: Policy, source: EnvSource, seed: int
     imageio.imwrite(content, np.pad(frames, margins, mode="edge"), extension=kind, **timing)
     with replacing(path) as file:
         file.write(content.getvalue())
+
+
+def _follow_the_body(env: Any) -> None:
+    """Newer gymnasium leaves MuJoCo's camera standing, and the body runs out of the picture."""
+    if hasattr(getattr(env, "mujoco_renderer", None), "camera_id"):
+        with contextlib.suppress(KeyError):
+            env.mujoco_renderer.camera_id = env.model.camera("track").id
 
 
 def _render(env: Any) -> np.ndarray:

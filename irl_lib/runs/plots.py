@@ -112,6 +112,7 @@ def _bands(groups: dict[str, list[Run]], x: tuple[str, str], y: str, title: str)
 def _expert_lines(axes: Any, runs: Sequence[Run]) -> None:
     for index, value in enumerate({run.config.get("expert_return") for run in runs} - {None}):
         axes.axhline(value, color="black", linestyle="--", linewidth=1, label=None if index else "expert")
+        axes.margins(y=0.08)
 
 
 def _lines(run: Run, x: tuple[str, str], labels: dict[str, str], title: str, top: float | None = None) -> Panel:
@@ -198,6 +199,7 @@ def _save(panels: Sequence[Panel], title: str, out: PathLike, shared_legend: boo
         axes.spines[["top", "right"]].set_visible(False)
         panel(axes)
         if axes.get_xlabel() == _STEPS[1]:
+            axes.locator_params(axis="x", nbins=5)
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if shared_legend:
         handles, labels = figure.axes[0].get_legend_handles_labels()

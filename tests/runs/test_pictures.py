@@ -144,3 +144,10 @@ def test_gravity_variants_keep_their_task_and_reach_the_workers():
         assert source.spaces == EnvSource("Hopper-v4").spaces
     with small_trpo("HopperGravityHalf-v4", workers=1) as apart:
         np.testing.assert_equal(sample(apart, 20), sample(small_trpo("HopperGravityHalf-v4"), 20))
+
+
+def test_the_camera_follows_a_mujoco_body():
+    pytest.importorskip("mujoco")
+    env = EnvSource("Hopper-v4").make().raw.unwrapped
+    video._follow_the_body(env)
+    assert getattr(env.mujoco_renderer, "camera_id", 0) == env.model.camera("track").id == 0
