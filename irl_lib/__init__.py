@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from irl_lib.algos.checkpoints import load
-    from irl_lib.algos.learned_reward import load_reward
-    from irl_lib.algos.pictures import plot
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.errors import DemonstrationError, UsageError, WorkerError
+    from irl_lib.results.learned_reward import LearnedRewardWrapper, load_reward
+    from irl_lib.results.pictures import plot
     from irl_lib.runs.folder import load_policy
 
 __version__ = "0.1.0"
 __all__ = [
     "DemonstrationError",
+    "LearnedRewardWrapper",
     "UsageError",
     "WorkerError",
     "load",
@@ -26,8 +27,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "load_reward": "algos.learned_reward",
-    "plot": "algos.pictures",
+    "LearnedRewardWrapper": "results.learned_reward",
+    "load_reward": "results.learned_reward",
+    "plot": "results.pictures",
     "load": "algos.checkpoints",
     "load_expert_rollouts": "demos",
     "load_policy": "runs.folder",

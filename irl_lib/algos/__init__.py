@@ -7,7 +7,6 @@ from irl_lib.algos.bc import BC
 from irl_lib.algos.curiosity import Curiosity, CuriosityTrainer
 from irl_lib.algos.ddpg import DDPG
 from irl_lib.algos.estimators import PolicyEstimator, ValueEstimator
-from irl_lib.algos.learned_reward import LearnedRewardWrapper
 from irl_lib.algos.methods import AIRL, GAIL, BayesianGAIL, OptionGAN
 from irl_lib.algos.option_critic import OptionCritic
 from irl_lib.algos.ppo import PPO
@@ -27,7 +26,6 @@ __all__ = [
     "BayesianGAIL",
     "Curiosity",
     "CuriosityTrainer",
-    "LearnedRewardWrapper",
     "OptionCritic",
     "OptionGAN",
     "PolicyEstimator",

@@ -67,9 +67,7 @@ class AdversarialTrainer(RewardTrainer, Imitator):
     def _plan_warm_start(self, demos: Transitions) -> WarmStart | None:
         if self.warm_start:
             return WarmStart(self.algo, Cloner(self.algo.policy, demos, self, self.algo.seed), self.warm_up_iterations)
-        for name in (*CloningSettings.declared_settings(), "warm_up_iterations"):
-            if getattr(self, name) != self.declared_settings()[name].default:
-                raise UsageError(f"{name} is a setting of the warm start, so add warm_start=True.")
+        self.refuse_changed([*CloningSettings.declared_settings(), "warm_up_iterations"], "warm_start=True")
         return None
 
     def _connect_gate(self) -> bool:

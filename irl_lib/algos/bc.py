@@ -13,14 +13,13 @@ from irl_lib.logger import Row
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import Setting
 
-_UNUSED = ("n_envs", "gamma")
+_UNUSED = ("n_envs", "gamma", "step_timeout", "max_restarts")
 
 
 class Supervised(Algorithm):
     """The `algo` of `BC`: a policy with its counters and its evaluation. It samples nothing."""
 
-    n_envs = 1
-    gamma = 1.0
+    n_envs, gamma, step_timeout, max_restarts = 1, 1.0, None, 0
 
     @classmethod
     def declared_settings(cls) -> dict[str, Setting]:

@@ -55,14 +55,14 @@ class Cloner:
         self.policy, self._settings, self._demos = policy, settings, demos
         space = policy.spaces.action
         self._box = space.kind == "Box"
-        if not self._box and settings.clone_min_std != settings.declared_settings()["clone_min_std"].default:
-            raise UsageError(f"clone_min_std is for Box actions, and the environment has {space}.")
+        if not self._box:
+            settings.refuse_changed(["clone_min_std"], f"Box actions, and the environment has {space}")
         self._rng = np.random.default_rng([seed, 0, 0, 6])
         self.training, self.held_out = self._split(len(demos.observations), settings.validation_share)
         self._low, self._high = (np.clip(bound, -1e30, 1e30).astype(np.float32) for bound in (space.low, space.high))
         width = self._high - self._low
         self._radius = np.where((width > 0) & (width < 2e6), width / 2, 1).astype(np.float32)
-        self._actions = np.reshape(demos.actions, (len(demos.observations), -1))
+        self._actions = np.asarray(demos.actions).reshape(len(demos.observations), -1)
         self._adam = MinibatchAdam(self.loss)
         self._log_std = np.log(settings.clone_min_std * self._radius)
         self.params: Arrays = {}

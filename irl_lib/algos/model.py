@@ -10,9 +10,9 @@ from typing import Any, Callable, ClassVar, Iterator, TypeVar
 
 from irl_lib.algos.checkpoints import checkpoint_content, load
 from irl_lib.algos.interrupts import Interrupts
-from irl_lib.algos.pictures import plot
 from irl_lib.errors import UsageError
 from irl_lib.logger import Logger, PathLike, Row
+from irl_lib.results.pictures import plot
 from irl_lib.runs import folder as run_folder
 from irl_lib.runs.advice import Adviser
 from irl_lib.runs.checkpoint import write_checkpoint

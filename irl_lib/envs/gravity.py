@@ -12,7 +12,7 @@ SCALES = {"Half": 0.5, "ThreeQuarters": 0.75, "OneAndQuarter": 1.25, "OneAndHalf
 
 def make_mujoco_task(task: str, gravity_scale: float, **kwargs: Any) -> Any:
     """The task of that entry point, with its gravity multiplied."""
-    env = load_env_creator(task)(**kwargs)
+    env: Any = load_env_creator(task)(**kwargs)
     env.model.opt.gravity[:] *= gravity_scale
     return env
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class MLPPolicy(Policy):
 class CategoricalMLPPolicy(MLPPolicy):
     """Logits for Discrete, MultiDiscrete and MultiBinary actions."""
 
-    action_kinds = ("Discrete", "MultiDiscrete", "MultiBinary")
+    action_kinds: ClassVar[tuple[str, ...]] = ("Discrete", "MultiDiscrete", "MultiBinary")
 
     def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
         return {LOGITS: self._outputs(ops, params, inputs)}
@@ -53,7 +54,7 @@ class GaussianMLPPolicy(MLPPolicy):
     min_std: float = positive(1e-6)
     scale_to_bounds: bool = flag(True)
 
-    action_kinds = ("Box",)
+    action_kinds: ClassVar[tuple[str, ...]] = ("Box",)
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         super().setup(spaces, rng)

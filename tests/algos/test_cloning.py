@@ -125,9 +125,9 @@ def test_what_cannot_be_cloned_is_refused():
     for make in (lambda: BC(Point, states_only), lambda: small_imitator(experts=states_only, warm_start=True)):
         with pytest.raises(DemonstrationError, match="no actions"):
             make()
-    with pytest.raises(UsageError, match="add warm_start=True"):
+    with pytest.raises(UsageError, match="patience needs warm_start=True"):
         small_imitator(patience=3)
     with pytest.raises(UsageError, match="validation_share=0"):
         BC(Point, [{"observations": STATES[:1], "actions": ACTIONS[:1]}])
-    with pytest.raises(UsageError, match="for Box actions"):
+    with pytest.raises(UsageError, match="needs Box actions"):
         BC("CartPole-v1", record_rollouts("CartPole-v1", lambda _: 0, 1), clone_min_std=0.5)

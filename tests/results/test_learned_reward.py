@@ -7,10 +7,10 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from scipy.special import softmax
 
 from irl_lib import UsageError
-from irl_lib.algos.learned_reward import LearnedReward, LearnedRewardWrapper, load_reward
 from irl_lib.algos.methods import AIRL, GAIL, BayesianGAIL
 from irl_lib.discriminators import MLPDiscriminator
 from irl_lib.envs.spaces import Space, Spaces
+from irl_lib.results.learned_reward import LearnedReward, LearnedRewardWrapper, load_reward
 from tests.toys import ROOT, Point, point_experts, run_script, sized, small_trpo
 
 OLD_RUN = ROOT / "tests" / "runs" / "format-1"
@@ -42,7 +42,7 @@ def test_loading_and_scoring_never_import_tensorflow(tmp_path):
     model.save(tmp_path / "run")
     script = """
         import sys
-        from irl_lib.algos.learned_reward import load_reward
+        from irl_lib.results.learned_reward import load_reward
         reward = load_reward("run")
         print(reward([0.5, 0], [1, 0]), reward.uncertainty([0.5, 0], [1, 0]))
         assert "tensorflow" not in sys.modules
