@@ -99,13 +99,16 @@ def _cell(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _naming_a_full_disk() -> Iterator[None]:
+def naming_a_full_disk() -> Iterator[None]:
+    """Turn an output's lack of space into a `UsageError`."""
     try:
         yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise UsageError(f"Cannot write the logs: {error.strerror}.") from error
+    except Exception as error:
+        # TensorFlow's writer raises classes of its own, with only the system's words to go by.
+        for cause in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            if cause in str(error):
+                raise UsageError(f"Cannot write the logs: {cause}.") from error
+        raise
 
 
 class Logger:
@@ -132,7 +135,7 @@ class Logger:
     def log(self, message: str) -> None:
         """Write a message, behind the time and the prefixes."""
         self.messages.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} | {''.join(self._prefixes)}{message}")
-        with _naming_a_full_disk():
+        with naming_a_full_disk():
             for output in self.outputs:
                 output.write_message(self.messages[-1])
 
@@ -176,15 +179,16 @@ class Logger:
         row = self.take_row()
         if row:
             self.history.append(row)
-            with _naming_a_full_disk():
+            with naming_a_full_disk():
                 for output in self.outputs:
                     output.write_row(row)
         return row
 
     def close(self) -> None:
         """Flush and release the outputs."""
-        for output in self.outputs:
-            output.close()
+        with naming_a_full_disk(), contextlib.ExitStack() as stack:
+            for output in self.outputs:
+                stack.callback(output.close)
 
 
 class _Terminal(TextOutput):

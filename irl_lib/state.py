@@ -8,6 +8,7 @@ An attribute may hold arrays, JSON values, a random generator, an object with `c
 from __future__ import annotations
 
 import collections
+import copy
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,10 @@ def restore(target: Any, tree: Any) -> Any:
         target.bit_generator.state = tree
         return target
     if isinstance(target, dict):
-        return {key: restore(target.get(key), entry) for key, entry in tree.items()}
+        restored = copy.copy(target)  # a defaultdict or a Counter stays one
+        restored.clear()
+        restored.update({key: restore(target.get(key), entry) for key, entry in tree.items()})
+        return restored
     if isinstance(target, collections.deque):
         return collections.deque(tree, target.maxlen)
     if isinstance(target, (list, tuple)):

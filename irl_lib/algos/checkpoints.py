@@ -22,12 +22,14 @@ if TYPE_CHECKING:
 
 #: The settings that do not decide what has been learned, so that `load` may change them.
 CHANGEABLE = (
-    *("workers", "learner_process", "step_timeout", "max_restarts"),
+    *("workers", "n_envs", "n_actors", "learner_process", "step_timeout", "max_restarts"),
     *("eval_every", "eval_episodes", "checkpoint_seconds"),
 )
 _CLASSES = ("algo", "policy", "value_function", "discriminator")
 # An imitation run only logs the environment's reward, so that may be anything.
 _ENVIRONMENT_REWARDS = ("/_episodes/", "/best_return", "rewards")
+# Elsewhere an infinity may be meant, as in a least error so far.
+_NETWORKS = ("/algo/policy/", "/algo/value_function/", "/trainer/discriminator/")
 
 
 def checkpoint_content(model: Model) -> dict[str, Any]:
@@ -41,6 +43,8 @@ def checkpoint_content(model: Model) -> dict[str, Any]:
         floats = np.asarray(value).dtype.kind == "f" and not any(part in name for part in _ENVIRONMENT_REWARDS)
         if floats and np.isnan(value).any():
             raise FloatingPointError(f"{name[1:]} holds NaN, so no checkpoint was written.")
+        if floats and name.startswith(_NETWORKS) and np.ndim(value) and np.isinf(value).any():
+            raise FloatingPointError(f"{name[1:]} holds an infinity, so no checkpoint was written.")
     return {
         "class": type(model).__name__,
         "config": config,
@@ -98,11 +102,13 @@ def load(run: PathLike, env: Any = None, *, env_kwargs: dict[str, Any] | None = 
 
 
 def _settings(saved: dict[str, Any], unsaved: list[str], changes: dict[str, Any]) -> dict[str, Any]:
-    keys = {key.rpartition(".")[2]: key for key in [*unsaved, *_CLASSES, *(f"algo.{name}" for name in CHANGEABLE)]}
+    free = [name for name in CHANGEABLE if f"algo.{name}" in saved]
+    open_keys = [*unsaved, *_CLASSES, *(f"algo.{name}" for name in free)]
+    keys = {name: key for key in open_keys for name in (key.rpartition(".")[2], key)}
     for name, value in changes.items():
         if name not in keys or (name in _CLASSES and isinstance(value, dict)):
             if any(key.rpartition(".")[2] == name.rpartition(".")[2] for key in saved):
-                raise UsageError(f"A loaded run keeps its {name} settings. These may change: {', '.join(CHANGEABLE)}.")
+                raise UsageError(f"A loaded run keeps its {name} settings. These may change: {', '.join(free)}.")
             raise unknown_name("setting", name, keys)
     given = {keys[name]: value for name, value in changes.items()}
     for key in set(unsaved) - given.keys():

@@ -11,7 +11,7 @@ from typing import Any, Callable, ClassVar, Iterator, TypeVar
 from irl_lib.algos.checkpoints import checkpoint_content, load
 from irl_lib.algos.interrupts import Interrupts
 from irl_lib.errors import UsageError
-from irl_lib.logger import Logger, PathLike, Row
+from irl_lib.logger import Logger, PathLike, Row, naming_a_full_disk
 from irl_lib.results.pictures import plot
 from irl_lib.runs import folder as run_folder
 from irl_lib.runs.advice import Adviser
@@ -66,6 +66,8 @@ class Model(Configurable):
         with contextlib.ExitStack() as stack:
             interrupts = stack.enter_context(Interrupts()) if self._log_folder else Interrupts()
             stack.callback(self.logger.close)
+            if self._lock:
+                self._lock.acquire()
             stack.enter_context(algo.budget(steps))
             start, end = algo.total_timesteps, algo.plan[1]
             checkpoint = stack.enter_context(self._checkpoints(interrupts))
@@ -130,8 +132,8 @@ class Model(Configurable):
             resumed = self.origin == (path, run_folder.stamp(path))
             if not resumed:
                 run_folder.check_unused(folder)
-                # First, so that a run can go on whenever it is killed.
-                write_checkpoint(path, checkpoint_content(self), keep_previous=False)
+            # First, so that a run can go on whenever it is killed. This also replaces a damaged checkpoint.
+            write_checkpoint(path, checkpoint_content(self), keep_previous=False)
             run_folder.write_config(path, {**self.get_config(), **self.notes})
             self.logger.outputs += [lock, *run_folder.start_logs(path, self.logger, keep_text=resumed)]
         except BaseException:
@@ -150,11 +152,12 @@ class Model(Configurable):
             lock.acquire()
             write_checkpoint(path, checkpoint_content(self), keep_previous=own)
             if not own:
-                run_folder.remove(path, run_folder.BEST_POLICY, run_folder.DISCRIMINATOR, run_folder.PLOT)
+                run_folder.discard_results(path)
             self._write_networks(path)
             run_folder.write_config(path, {**self.get_config(), **self.notes})
             for output in [] if own else run_folder.start_logs(path, self.logger):
-                output.close()
+                with naming_a_full_disk():
+                    output.close()
         self.saved_timesteps = self.algo.total_timesteps
 
     def _write_networks(self, folder: pathlib.Path) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import os
 import re
 from typing import Any
@@ -44,7 +43,7 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from irl_lib.algos.presets import PAPER_STEPS
-    from irl_lib.runs.folder import check_unused, environment_of, read_config
+    from irl_lib.runs.folder import check_unused, claim_numbered, environment_of, read_config
     from irl_lib.settings import count
 
     config = read_config(args.config) if args.config else {}
@@ -58,14 +57,12 @@ def run(args: argparse.Namespace) -> None:
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
     usual_steps = config.get("steps") or (PAPER_STEPS if args.preset else DEFAULT_STEPS)
     notes = {"steps": count(1).check("--steps", usual_steps if args.steps is None else args.steps)}
-    out = args.out or _new_folder(env, method or args.algo or "trpo")
-    check_unused(out)
+    if args.out:
+        check_unused(args.out)
 
     flags = {name: getattr(args, name) for name in ("algo", "seed", "workers") if getattr(args, name) is not None}
-    changes = {**parse_pairs("--set", [item for items in args.set for item in items]), **flags}
-    settings = _merged(config.get("settings", {}), changes)
-    for key in {"env", "experts", "env_kwargs", "preset"} & settings.keys():
-        raise UsageError(f"'{key}' is not a setting. It has a flag of its own: see 'irl-lib {args.command} --help'.")
+    settings = _merged(config.get("settings", {}), {**_changes(args), **flags})
+    _refuse_arguments(args, settings, "experts", "preset")
     model: Any
     if method == CURIOSITY:
         from irl_lib.algos.curiosity import Curiosity
@@ -81,7 +78,18 @@ def run(args: argparse.Namespace) -> None:
 
         model = Assembly(env, settings, env_kwargs=env_kwargs, preset=args.preset).make_algo()
     model.notes.update(notes)
-    _learn(model, notes["steps"], out)
+    name = re.sub(r"[^\w.-]", "-", f"{env}-{method or args.algo or 'trpo'}")
+    _learn(model, notes["steps"], args.out or claim_numbered(os.path.join("runs", name)))
+
+
+def _changes(args: argparse.Namespace) -> dict[str, Any]:
+    return parse_pairs("--set", [item for items in args.set for item in items])
+
+
+def _refuse_arguments(args: argparse.Namespace, settings: dict[str, Any], *more: str) -> None:
+    """Settings become keywords, so they must leave the call's other arguments alone."""
+    for key in {"env", "env_kwargs", *more} & settings.keys():
+        raise UsageError(f"'{key}' is not a setting. It has a flag of its own: see 'irl-lib {args.command} --help'.")
 
 
 def _method(args: argparse.Namespace, saved: str | None) -> str | None:
@@ -111,11 +119,6 @@ def _load_experts(args: argparse.Namespace, config: dict[str, Any], env: str, no
     return load_expert_rollouts(notes["demos"] or bundled_demonstrations(env), **notes["demo_options"])
 
 
-def _new_folder(env: str, method: str) -> str:
-    stem = os.path.join("runs", re.sub(r"[^\w.-]", "-", f"{env}-{method}"))
-    return next(folder for folder in (f"{stem}-{n}" for n in itertools.count(1)) if not os.path.exists(folder))
-
-
 def add_resume_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a run's folder")
@@ -130,7 +133,8 @@ def resume(args: argparse.Namespace) -> None:
 
     if os.path.isfile(args.run):
         raise UsageError(f"{args.run} is a file. Name the run's folder.")
-    changes = parse_pairs("--set", [item for items in args.set for item in items])
+    changes = _changes(args)
+    _refuse_arguments(args, changes, "run")
     if args.workers is not None:
         changes["workers"] = args.workers
     model = load(args.run, args.env, env_kwargs=args.env_kwargs, **changes)

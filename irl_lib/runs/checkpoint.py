@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import pathlib
 import warnings
 from typing import Any, Iterator
@@ -27,7 +26,7 @@ def leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def write_checkpoint(folder: pathlib.Path, content: dict[str, Any], keep_previous: bool) -> None:
-    """Replace the folder's checkpoint. Whenever this fails or is killed, a whole one remains."""
+    """Replace the folder's checkpoint, which may be kept as the previous one. If cut short, it leaves a whole one."""
     arrays: dict[str, np.ndarray] = {}
 
     def without_arrays(tree: Any) -> Any:
@@ -41,9 +40,6 @@ def write_checkpoint(folder: pathlib.Path, content: dict[str, Any], keep_previou
     header = {**content, "state": without_arrays(content["state"]), "demos": without_arrays(content["demos"])}
     with replacing(folder / CHECKPOINT, folder / PREVIOUS_CHECKPOINT if keep_previous else None) as file:
         write_archive(file, header, arrays)
-    if not keep_previous:
-        with contextlib.suppress(FileNotFoundError):
-            (folder / PREVIOUS_CHECKPOINT).unlink()
 
 
 def read_checkpoint(run: PathLike) -> dict[str, Any]:
@@ -51,13 +47,19 @@ def read_checkpoint(run: PathLike) -> dict[str, Any]:
     path = pathlib.Path(run).expanduser()
     found = [path / name for name in (CHECKPOINT, PREVIOUS_CHECKPOINT) if (path / name).exists()]
     if not found and (path / CONFIG).exists():
-        raise UsageError(f"{run} has no {CHECKPOINT}, so it cannot go on. eval and load_policy need none.")
+        raise UsageError(
+            f"{run} has no {CHECKPOINT}, so it cannot go on. Its policy needs none (eval, load_policy), "
+            "and --config starts a new run with its settings."
+        )
     try:
         return _read(found[0] if found else run)
     except DamagedFile as error:
         if len(found) < 2:
             raise
-        content = _read(found[1])
+        try:
+            content = _read(found[1])
+        except DamagedFile:
+            raise DamagedFile(f"{error} {PREVIOUS_CHECKPOINT} is damaged too.") from error
         warnings.warn(f"{error} Going on from {PREVIOUS_CHECKPOINT}.", stacklevel=3)
         return content
 

@@ -69,7 +69,9 @@ def reading(run: PathLike, name: str) -> Iterator[pathlib.Path]:
     except UsageError:
         raise
     except (*_DAMAGE, *_FORMAT_ERRORS) as error:
-        raise DamagedFile(f"{path} is damaged, or is not a run's {name}: {error!r}.") from error
+        raise DamagedFile(
+            f"{path} is damaged, or is not a run's {name}: {type(error).__name__}: {str(error).rstrip('.')}."
+        ) from error
 
 
 def to_json(content: dict[str, Any], indent: int | None = None) -> str:
@@ -94,11 +96,18 @@ def from_json(text: str, path: pathlib.Path) -> dict[str, Any]:
 
 def write_archive(file: IO[bytes], header: dict[str, Any], arrays: dict[str, Any]) -> None:
     """An .npz of the arrays, and of `header` as JSON."""
-    np.savez(file, header=np.frombuffer(to_json(header).encode(), np.uint8), **arrays)
+    # After a failed write, an older NumPy's savez leaves its archive open, which prints a traceback later.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in {"header": np.frombuffer(to_json(header).encode(), np.uint8), **arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def read_archive(path: pathlib.Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The inverse of `write_archive`. It never unpickles."""
-    with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
+    with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        # NumPy reads as far as an array's shape says, so with a changed shape it would never reach the checksum.
+        if archive.zip and archive.zip.testzip():
+            raise zipfile.BadZipFile("a checksum is wrong")
         header = from_json(archive["header"].tobytes().decode(), path)
         return header, {name: archive[name] for name in archive.files if name != "header"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import pathlib
 import sys
 from typing import Any
@@ -12,15 +13,14 @@ import numpy as np
 from irl_lib import __version__
 from irl_lib.envs.spaces import Space, Spaces
 from irl_lib.errors import UsageError
-from irl_lib.logger import CsvOutput, Logger, Output, PathLike, TextOutput
+from irl_lib.logger import CsvOutput, Logger, Output, PathLike, TextOutput, naming_a_full_disk
 from irl_lib.policies.base import Policy
 from irl_lib.runs.files import from_json, read_archive, reading, replacing, to_json, write_archive, writing
-from irl_lib.runs.lock import LOCK
 from irl_lib.runs.tensorboard import EVENTS_SUFFIX, TensorBoardOutput
 
 CONFIG, POLICY, DISCRIMINATOR = "config.json", "policy.npz", "discriminator.npz"
 BEST_POLICY, CHECKPOINT, PREVIOUS_CHECKPOINT = "best_policy.npz", "checkpoint.npz", "previous_checkpoint.npz"
-PROGRESS, DEBUG_LOG, PLOT = "progress.csv", "debug.log", "plot.png"
+PROGRESS, DEBUG_LOG, PLOT, LOCK = "progress.csv", "debug.log", "plot.png", ".lock"
 
 
 def make_folder(folder: PathLike) -> pathlib.Path:
@@ -31,6 +31,16 @@ def make_folder(folder: PathLike) -> pathlib.Path:
     return path
 
 
+def claim_numbered(stem: str) -> str:
+    """Create the first free folder of stem-1, stem-2, … Runs that start at the same moment each get their own."""
+    number = 0
+    while True:
+        number += 1
+        with writing(pathlib.Path(f"{stem}-{number}")), contextlib.suppress(FileExistsError):
+            os.makedirs(f"{stem}-{number}")
+            return f"{stem}-{number}"
+
+
 def check_unused(folder: PathLike) -> None:
     """Refuse a folder in which a new run would replace something."""
     for name in (CONFIG, POLICY, PROGRESS, DEBUG_LOG, CHECKPOINT, PREVIOUS_CHECKPOINT):
@@ -38,7 +48,7 @@ def check_unused(folder: PathLike) -> None:
             raise UsageError(f"{folder} already holds a run ({name}). Choose another folder, resume it, or remove it.")
 
 
-def remove(folder: PathLike, *names: str) -> None:
+def _remove(folder: PathLike, *names: str) -> None:
     """Remove those of the files that are there."""
     for name in names:
         with contextlib.suppress(FileNotFoundError):
@@ -47,7 +57,12 @@ def remove(folder: PathLike, *names: str) -> None:
 
 def discard_logs(folder: PathLike) -> None:
     """Remove what a run wrote before its first iteration."""
-    remove(folder, CONFIG, DEBUG_LOG, CHECKPOINT, LOCK)
+    _remove(folder, CONFIG, DEBUG_LOG, CHECKPOINT, LOCK)
+
+
+def discard_results(folder: PathLike) -> None:
+    """Remove those of an earlier run's files that a new `save` might not replace."""
+    _remove(folder, PREVIOUS_CHECKPOINT, BEST_POLICY, DISCRIMINATOR, PLOT)
 
 
 def stamp(folder: pathlib.Path) -> list[int]:
@@ -58,12 +73,12 @@ def stamp(folder: pathlib.Path) -> list[int]:
 def start_logs(folder: pathlib.Path, logger: Logger, keep_text: bool = False) -> list[Output]:
     """Start the folder's three logs afresh, with all that the logger has seen so far. debug.log may go on instead."""
     outputs = [TextOutput(folder / DEBUG_LOG), CsvOutput(folder / PROGRESS), TensorBoardOutput(folder)]
-    with writing(folder):
+    with writing(folder), naming_a_full_disk():
         if not keep_text:
             (folder / DEBUG_LOG).write_text("".join(f"{line}\n" for line in logger.messages), encoding="utf-8")
-        remove(folder, PROGRESS, *(old.name for old in folder.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}")))
+        _remove(folder, PROGRESS, *(old.name for old in folder.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}")))
         for row in logger.history:
-            for output in outputs[keep_text:]:
+            for output in outputs[1:] if keep_text else outputs:
                 output.write_row(row)
     return outputs
 

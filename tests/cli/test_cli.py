@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import time
 
@@ -7,10 +8,11 @@ import numpy as np
 import pytest
 
 from irl_lib import load_expert_rollouts, load_policy
+from irl_lib.cli import training
 from irl_lib.cli.main import main
 from irl_lib.cli.values import parse_pairs
 from irl_lib.demos import bundled_demonstrations
-from tests.toys import python
+from tests.toys import ROOT, python
 
 QUICK = ["--steps", "2e2", "--workers", "0", "--set", "timesteps_per_batch=100", "n_envs=2", "value_function=LinearVF"]
 
@@ -39,6 +41,7 @@ def test_imitate_defaults_to_optiongan_on_the_bundled_demonstrations(run):
         "debug",
         "discriminator",
         "events",
+        "plot",
         "policy",
         "progress",
     }
@@ -53,6 +56,22 @@ def test_an_earlier_config_repeats_its_run_and_flags_override_it(run, tmp_path):
     assert cli("imitate", "--config", run / "config.json", "--out", tmp_path / "other", *changes) == 0
     settings = json.loads((tmp_path / "other" / "config.json").read_text())["settings"]
     assert (settings["algo.seed"], settings["policy.num_options"], settings["algo.n_envs"]) == (4, 3, 2)
+
+
+def test_resume_takes_an_imitation_run_further_with_more_environments(run, tmp_path, capsys):
+    moved = shutil.copytree(run, tmp_path / "moved")
+    assert cli("resume", moved, "--steps", 300, "--set", "n_envs=4") == 0
+    assert "after 300 steps" in capsys.readouterr().out
+    config = json.loads((moved / "config.json").read_text())
+    assert (config["steps"], config["expert_return"], config["settings"]["algo.n_envs"]) == (300, 500, 4)
+
+
+def test_runs_that_start_at_the_same_moment_get_folders_of_their_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folders = []
+    monkeypatch.setattr(training, "_learn", lambda model, steps, out: folders.append(out))
+    assert cli("train", "CartPole-v1") == cli("train", "CartPole-v1") == 0
+    assert folders == [os.path.join("runs", f"CartPole-v1-trpo-{number}") for number in (1, 2)]
 
 
 def test_record_writes_the_episodes_that_eval_measures(run, tmp_path, capsys):
@@ -101,6 +120,15 @@ def test_tensorflow_is_not_imported_by(arguments, run):
         ("train CartPole-v1 --env-kwargs colour=red", "colour"),
         ("train --config RUN", "imitate --method optiongan"),
         ("train --config DEMOS", "is not a run's config.json"),
+        ("resume missing", "missing does not exist"),
+        ("resume .", "no checkpoint.npz"),
+        ("resume DEMOS", "Name the run's folder"),
+        ("resume FORMAT1", "has no checkpoint.npz, so it cannot go on"),
+        ("resume RUN --set gamma=0.5", "keeps its gamma"),
+        ("resume RUN --set env=Pendulum-v1", "a flag of its own"),
+        ("resume RUN --set algo.eval_every=0", "eval_every must be"),
+        ("resume RUN --workers 3", "Raise n_envs"),
+        ("resume RUN --env Pendulum-v1", "The run has Box(4)"),
         ("eval missing", "missing does not exist"),
         ("eval .", "no policy.npz"),
         ("eval RUN --episodes 0", "at least 1 episode"),
@@ -112,7 +140,7 @@ def test_a_mistake_gets_one_line_and_status_two_before_anything_is_written(
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    names = {"RUN": run, "DEMOS": bundled_demonstrations("CartPole-v1")}
+    names = {"RUN": run, "DEMOS": bundled_demonstrations("CartPole-v1"), "FORMAT1": ROOT / "tests/runs/format-1"}
     assert cli(*[names.get(word, word) for word in arguments.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line

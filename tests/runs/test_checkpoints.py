@@ -1,3 +1,4 @@
+import collections
 import csv
 import errno
 import json
@@ -7,17 +8,18 @@ import signal
 import threading
 import time
 
+import cloudpickle
 import numpy as np
 import pytest
 
 from irl_lib import UsageError, load, load_policy
-from irl_lib.algos import TRPO, AdversarialTrainer, OptionGAN, interrupts
+from irl_lib.algos import A3C, TRPO, AdversarialTrainer, OptionGAN, interrupts
 from irl_lib.cli.main import main
 from irl_lib.discriminators import OptionatedMLPDiscriminator
-from irl_lib.policies import GatedGaussianMLPPolicy, MLPValueFunction
+from irl_lib.policies import GatedGaussianMLPPolicy, GaussianMLPPolicy, MLPValueFunction
 from irl_lib.runs import files
 from irl_lib.samplers.statistics import EpisodeTracker
-from irl_lib.state import snapshot
+from irl_lib.state import restore, snapshot
 from tests.toys import SMALL, Point, point_experts, run_script, same_future, small_imitator, small_trpo
 
 
@@ -147,7 +149,24 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(run):
             assert "checkpoint.npz is damaged" in str(error)
     (run / "checkpoint.npz").write_bytes(whole[:1000])
     with pytest.warns(UserWarning, match="checkpoint.npz is damaged.*previous_checkpoint.npz"):
-        assert load(run).iteration == 2
+        algo = load(run)
+    assert algo.iteration == 2
+    with algo:
+        algo.log_to(run)
+        algo.learn(200, progress=False)
+    assert load(run / "previous_checkpoint.npz").iteration == 2  # and not the damaged one
+    for path in run.glob("*checkpoint.npz"):
+        path.write_text("text")
+    with pytest.raises(UsageError, match=r"/checkpoint.npz is damaged.*not a zip file.*previous.* damaged too"):
+        load(run)
+
+
+def test_a_changed_shape_in_a_large_array_counts_as_damage(tmp_path):
+    small_trpo(policy=GaussianMLPPolicy()).save(tmp_path)
+    path = tmp_path / "checkpoint.npz"
+    path.write_bytes(path.read_bytes().replace(b"(64, 64)", b"(24, 64)"))
+    with pytest.raises(UsageError, match="damaged"):
+        load(tmp_path, Point)
 
 
 def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(run, monkeypatch, capsys):
@@ -166,10 +185,23 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(run, monkeypatch, c
     assert not list(run.glob("*.tmp"))
 
 
-def test_nan_never_reaches_a_checkpoint(run):
+def test_a_full_disk_is_also_named_in_the_words_of_tensorflows_writer(run, monkeypatch):
+    def full():
+        raise RuntimeError(f"events.out; {os.strerror(errno.ENOSPC)}\n\tFailed to flush 1 events")
+
     algo = load(run)
-    algo.value_function.coeffs[1] = np.nan
-    with pytest.raises(FloatingPointError, match="algo/value_function/coeffs holds NaN"):
+    algo.log_to(run)
+    algo.logger.outputs[-1].close()
+    monkeypatch.setattr(algo.logger.outputs[-1], "close", full)
+    with pytest.raises(UsageError, match="Cannot write the logs: No space left"):
+        algo.close()
+
+
+@pytest.mark.parametrize(("value", "name"), [(np.nan, "NaN"), (np.inf, "an infinity")])
+def test_bad_weights_never_reach_a_checkpoint(run, value, name):
+    algo = load(run)
+    algo.value_function.coeffs[1] = value
+    with pytest.raises(FloatingPointError, match=f"algo/value_function/coeffs holds {name}"):
         algo.save(run)
     assert np.isfinite(load(run).value_function.coeffs).all()
 
@@ -183,6 +215,20 @@ def test_two_live_runs_cannot_share_a_folder_and_a_stale_one_cannot_take_it_back
     first.learn(200, progress=False).close()
     with pytest.raises(UsageError, match="already holds a run"):
         second.log_to(run)
+    with load(run) as third:
+        third.log_to(run)
+        third.learn(400, progress=False)
+    with pytest.raises(UsageError, match="Another run has written"):
+        first.learn(200, progress=False)
+    assert load(run).iteration == len(rows(run)) == 6
+
+
+def test_a_model_that_holds_a_folder_can_be_sent_to_workers(tmp_path):
+    with A3C(Point, n_actors=1, workers=0) as algo:
+        algo.log_to(tmp_path)
+        cloudpickle.loads(cloudpickle.dumps(algo))
+        with pytest.raises(UsageError, match="Another live run"):
+            small_trpo().save(tmp_path)
 
 
 @pytest.mark.parametrize("stuck", [False, True])
@@ -272,6 +318,11 @@ def test_after_a_resume_the_first_short_episodes_do_not_pull_the_curve_down():
 def test_what_no_checkpoint_can_hold_is_named():
     with pytest.raises(UsageError, match="cannot hold this set"):
         snapshot({"seen": {1}})
+
+
+def test_a_dict_keeps_its_kind():
+    counts = restore(collections.defaultdict(int, old=1), snapshot({"seen": 2}))
+    assert (dict(counts), counts["unseen"]) == ({"seen": 2}, 0)
 
 
 def test_a_run_without_a_checkpoint_or_with_a_newer_one_is_refused(run, monkeypatch):
