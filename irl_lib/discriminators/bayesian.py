@@ -84,17 +84,12 @@ class TransitionClassifier(NetworkDiscriminator):
         `batch` has filtered `inputs`, their `labels`, their `episodes` as numbers from 0, and `blends`.
         """
         ops, tf = TensorFlowOps(), tensorflow()
-        labels, episodes = batch["labels"], batch["episodes"]
-        logits = self.logits(ops, params, batch["inputs"])
-        segments = tf.reduce_max(episodes) + 1
-        sums = tf.unsorted_segment_sum(tf.transpose(-cross_entropy(ops, logits, labels)), episodes, segments)
-        terms = 1.0
+        labels, logits = batch["labels"], self.logits(ops, params, batch["inputs"])
+        logs = -cross_entropy(ops, logits, labels)
         if self.use_classifier_logsumexp:
-            is_expert = ops.minimum(tf.unsorted_segment_sum(labels, episodes, segments), 1.0)[:, None]
-            likelihood = sum(tf.reduce_logsumexp(sums - 1e30 * other, 0) for other in (is_expert, 1 - is_expert))
-            terms = ops.sum(1 - is_expert)
+            likelihood, terms = _logsumexp_of_episodes(logs, labels, batch["episodes"])
         else:
-            likelihood = ops.sum(sums, 0)
+            likelihood, terms = ops.sum(logs, 1), 1.0
         entropy = ops.mean(logit_bernoulli_entropy(ops, logits), 1)
         values = likelihood + self.classifier_entcoeff * entropy
         right = ops.mean(tf.cast(tf.equal(logits > 0, labels > 0.5), tf.float32), 0)
@@ -175,6 +170,16 @@ class TransitionClassifier(NetworkDiscriminator):
     def close(self) -> None:
         super().close()
         self._gradients.close()
+
+
+def _logsumexp_of_episodes(logs: Array, labels: Array, episodes: Array) -> tuple[Array, Array]:
+    """Sum (particles, N) values by episode, and add both sides' log-sum-exps. Also counts the learner's episodes."""
+    tf = tensorflow()
+    # XLA must know the number of segments from a shape, so there is one for each row, and most stay empty.
+    segments = tf.shape(episodes)[0]
+    sums = tf.unsorted_segment_sum(tf.transpose(logs), episodes, segments)
+    sides = [tf.minimum(tf.unsorted_segment_sum(side, episodes, segments), 1.0) for side in (1 - labels, labels)]
+    return sum(tf.reduce_logsumexp(sums - 1e30 * (1 - side[:, None]), 0) for side in sides), tf.reduce_sum(sides[0])
 
 
 def _each_particle(arrays: Arrays, particles: int) -> list[Arrays]:

@@ -124,3 +124,19 @@ def test_what_cannot_work_is_refused():
         make().get_grads_and_vars()
     with pytest.raises(UsageError, match="episodes needs one value"):
         make().step(np.zeros((9, 2)), LABELS, actions=np.zeros((9, 2)), episodes=[0, 1])
+
+
+def test_xla_takes_the_same_step_over_episodes():
+    classifiers = [make(use_classifier_logsumexp=True, compile=True, xla=xla) for xla in (False, True)]
+    states, actions = rows_for(classifiers[0])
+    losses = [each.step(states, LABELS, actions=actions, episodes=EPISODES)["Loss"] for each in classifiers]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+    np.testing.assert_allclose(*(flatten(each.params) for each in classifiers), atol=1e-5)
+
+
+def test_on_states_alone_a_discrete_task_has_one_logit_and_needs_no_actions():
+    classifier = make("CartPole-v1", inputs="state_next", hidden_sizes=())
+    states, _ = rows_for(classifier)
+    kernels, biases = (classifier.params[f"logit/out/{name}"] for name in ("kernel", "bias"))
+    expected = (np.hstack([states, 2 * states]) @ kernels + biases)[..., 0]
+    np.testing.assert_allclose(classifier.get_logits(states, None, 2 * states), expected, atol=1e-5)
