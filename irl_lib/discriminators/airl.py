@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from irl_lib.discriminators.base import absorbed_steps
 from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
@@ -110,15 +111,21 @@ class AIRLDiscriminator(MLPDiscriminator):
 
     def get_learned_reward(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
         """r, without the shaping and the policy's term."""
-        states = self._states(observations)
-        if self.inputs == "state":
-            actions = np.zeros((len(states), self.spaces.action.low.size))
-        return self.unshaped(NUMPY, self.params, self.filter(self.features(states, actions, states)))
+        return self.unshaped(NUMPY, self.params, self._filtered(observations, actions, observations))
 
     def get_ending_reward(self, log_odds: float | None, gamma: float, **rows: Any) -> np.ndarray:
-        """γh(s′): over an episode, the shaping adds up to this and a constant."""
-        inputs = self.filter(self.features(**rows))
-        return self.gamma * self.potential(NUMPY, self.params, inputs[:, self._next_state])
+        """γh(s′), which is what the shaping adds up to over an episode, and the absorbing state's value."""
+        inputs = self._filtered(**rows)
+        shaping = self.gamma * self.potential(NUMPY, self.params, inputs[:, self._next_state])
+        if log_odds is None:
+            return shaping
+        absorbed = log_odds + self.logits(NUMPY, self.params, inputs)
+        return shaping + absorbed_steps(gamma, self.spaces.max_pathlength) * absorbed
+
+    def _filtered(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
+        if self.inputs == "state":  # only log π looks at the action
+            actions = np.zeros((len(self._states(observations)), self.spaces.action.low.size))
+        return self.filter(self.features(observations, actions, next_observations))
 
     def get_state(self) -> Arrays:
         return {**super().get_state(), "gamma": np.array(self.gamma)}

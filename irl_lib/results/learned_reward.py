@@ -117,6 +117,8 @@ def _rows(space: Space, values: Any, name: str) -> tuple[np.ndarray, bool]:
 
 def _actions(space: Space, values: Any, count: int) -> np.ndarray:
     try:
+        if count > 1 and len(values) != count:
+            raise ValueError("the first axis differs")
         actions = np.reshape(np.asarray(values, np.float64), (count, *space.shape))
     except (ValueError, TypeError) as error:
         raise UsageError(f"action must hold one value of {space} for each of the {count} observations.") from error
@@ -158,7 +160,8 @@ class LearnedRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorA
         reward = self.learned_reward(*transition)
         if terminated and self._ending:
             reward += self.learned_reward.ending(*transition)
-        return observation, reward, terminated, truncated, {**info, "true_reward": true_reward}
+        # A vector environment gives all its entries the type of the first, which must not be an int.
+        return observation, reward, terminated, truncated, {**info, "true_reward": float(true_reward)}
 
 
 def load_reward(run: PathLike, discriminator_class: type[Discriminator] | None = None) -> LearnedReward:
@@ -166,10 +169,10 @@ def load_reward(run: PathLike, discriminator_class: type[Discriminator] | None =
 
     A discriminator class of your own must be imported first, or passed as `discriminator_class`.
     """
-    # A file only names its class, so every one of ours must be imported.
-    from irl_lib.discriminators import airl, bayesian, curiosity  # noqa: F401
-
-    config = read_config(run) if (pathlib.Path(run).expanduser() / CONFIG).exists() else {"settings": {}}
+    path = pathlib.Path(run).expanduser()
+    # The value of an ending is in config.json, also where `run` names the discriminator's own file.
+    folder = path.parent if path.name == DISCRIMINATOR else path
+    config = read_config(folder) if (folder / CONFIG).exists() else {"settings": {}}
     if config["settings"] and "discriminator" not in config["settings"]:
         raise UsageError(f"{run} has learned no reward. Only the adversarial methods and curiosity do.")
     discriminator = read_network(run, DISCRIMINATOR, Discriminator, discriminator_class)

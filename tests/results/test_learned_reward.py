@@ -4,17 +4,20 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.utils.env_checker import check_env
 from scipy.special import softmax
 
-from irl_lib import UsageError
-from irl_lib.algos.methods import AIRL, GAIL, BayesianGAIL
+from irl_lib import LearnedRewardWrapper, UsageError, load_reward
+from irl_lib.algos import AIRL, GAIL, BayesianGAIL, Curiosity, OptionGAN
+from irl_lib.demos import record_rollouts
 from irl_lib.discriminators import MLPDiscriminator
 from irl_lib.envs.spaces import Space, Spaces
-from irl_lib.results.learned_reward import LearnedReward, LearnedRewardWrapper, load_reward
+from irl_lib.results.learned_reward import LearnedReward
 from tests.toys import ROOT, Point, point_experts, run_script, sized, small_trpo
 
 OLD_RUN = ROOT / "tests" / "runs" / "format-1"
 STATES, ACTIONS, NEXT = np.random.default_rng(0).uniform(-1, 1, (3, 5, 2))
+FINISHERS = [{**path, "terminated": True, "truncated": False} for path in point_experts()]
 
 
 def test_an_old_runs_reward_options_and_gate_are_those_of_its_file():
@@ -42,7 +45,7 @@ def test_loading_and_scoring_never_import_tensorflow(tmp_path):
     model.save(tmp_path / "run")
     script = """
         import sys
-        from irl_lib.results.learned_reward import load_reward
+        from irl_lib import load_reward
         reward = load_reward("run")
         print(reward([0.5, 0], [1, 0]), reward.uncertainty([0.5, 0], [1, 0]))
         assert "tensorflow" not in sys.modules
@@ -74,6 +77,7 @@ def test_nested_and_discrete_values_are_taken_as_the_environment_gives_them():
         ((STATES, None, NEXT[:2]), "5 observations, but 2"),
         ((np.zeros((2, 3)), None, NEXT[:2]), r"the shape is \(2, 3\)"),
         ((STATES, ACTIONS[:2], NEXT), "for each of the 5"),
+        ((STATES, ACTIONS.T, NEXT), "for each of the 5"),
         ((STATES * np.nan, None, NEXT), "NaN"),
     ],
 )
@@ -115,14 +119,14 @@ def last_step(reward, **options):
 
 
 def test_where_the_expert_finishes_a_terminal_step_also_earns_the_absorbing_states_value(tmp_path):
-    finishers = [{**path, "terminated": True, "truncated": False} for path in point_experts()]
-    model = GAIL(Point, finishers, gamma=0.8, max_pathlength=100)
+    model = GAIL(Point, FINISHERS, gamma=0.8, max_pathlength=100)
     model.absorbing._learner_share = 0.5
     model.save(tmp_path)
     before, after, paid = last_step(load_reward(tmp_path))
     odds = np.exp(model.discriminator.get_logits(before, None, after)[0])
     # The expert is absorbed for 80 of 100 steps: odds of 4 against the learner's 1.
     assert paid == pytest.approx(np.log1p(odds) + 0.8 / 0.2 * np.log1p(4 * odds), rel=1e-5)
+    assert last_step(load_reward(tmp_path / "discriminator.npz"))[2] == paid
     assert last_step(load_reward(tmp_path), ending=False)[2] == pytest.approx(np.log1p(odds), rel=1e-5)
 
 
@@ -133,3 +137,42 @@ def test_airls_result_is_r_of_the_state_with_the_potential_left_at_the_end(tmp_p
     np.testing.assert_allclose(load_reward(tmp_path)(STATES), STATES @ r, atol=1e-6)
     before, after, paid = last_step(load_reward(tmp_path))
     assert paid == pytest.approx(before @ r + 0.8 * after @ h, abs=1e-6)
+
+
+def test_airl_also_pays_for_finishing_where_the_expert_finishes(tmp_path):
+    model = AIRL(Point, FINISHERS, gamma=0.8, max_pathlength=100, inputs="state", discriminator=dict(hidden_sizes=()))
+    model.absorbing._learner_share = 0.5
+    model.save(tmp_path)
+    r, h = (model.discriminator.params[f"{name}/out/kernel"][:, 0] for name in ("reward", "potential"))
+    absorbed = np.log(4) + STATES @ r + 0.8 * NEXT @ h - STATES @ h
+    expected = 0.8 * NEXT @ h + 0.8 / 0.2 * absorbed
+    np.testing.assert_allclose(load_reward(tmp_path).ending(STATES, next_observation=NEXT), expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*WARN")
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("method", [GAIL, OptionGAN, BayesianGAIL, AIRL, Curiosity])
+def test_each_methods_reward_makes_an_environment_that_gymnasium_accepts_and_can_make_again(method, name, tmp_path):
+    actions = gymnasium.make(name).action_space
+    actions.seed(0)
+    experts = [] if method is Curiosity else [record_rollouts(name, lambda _: actions.sample(), 2)]
+    method(name, *experts).save(tmp_path)
+    env, action = load_reward(tmp_path).wrap(gymnasium.make(name)), actions.sample()
+    check_env(env, skip_render_check=True)
+    for each in (env, gymnasium.make(env.spec)):
+        before = each.reset(seed=1)[0]
+        after, paid, *_ = each.step(action)
+        assert paid == load_reward(tmp_path)(before, action, after)
+
+
+def test_a_vector_environment_pays_each_copy_for_its_own_step():
+    def make(true_reward):
+        return lambda: LearnedRewardWrapper(gymnasium.wrappers.TransformReward(Point(), lambda _: true_reward), OLD_RUN)
+
+    envs = gymnasium.vector.SyncVectorEnv([make(0), make(0.5)])
+    before = envs.reset(seed=0)[0]
+    after, paid, _, _, info = envs.step(np.float32(ACTIONS[:2]))
+    np.testing.assert_allclose(paid, load_reward(OLD_RUN)(before, None, after), rtol=1e-5)
+    assert info["true_reward"].tolist() == [0, 0.5]
+    with pytest.raises(UsageError, match=r"Wrap one environment|observation space"):
+        LearnedRewardWrapper(envs, OLD_RUN)
