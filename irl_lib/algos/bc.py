@@ -56,9 +56,8 @@ class BC(Imitator):
         preset: str | None = None,
         **settings: Any,
     ) -> None:
-        if settings.get("algo", Supervised) not in (Supervised, "Supervised") and not isinstance(
-            settings["algo"], dict
-        ):
+        algo = settings.get("algo", Supervised)
+        if not (isinstance(algo, dict) or algo in (Supervised, Supervised.__name__)):
             raise UsageError("Cloning needs no algo. To go on from a clone, use another method with warm_start=True.")
         more_parts = {"algo": Supervised, "trainer": type(self)}
         parts = Assembly(env, settings, env_kwargs=env_kwargs, preset=preset, method=self.name, more_parts=more_parts)

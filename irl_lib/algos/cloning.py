@@ -33,12 +33,12 @@ class CloningSettings(Configurable):
     patience: int = count(10)
 
 
-def check_densities(policy: Policy, method: str) -> None:
+def check_densities(policy: Policy, method: str, otherwise: str = "the method gail") -> None:
     """Refuse a policy that gives no π(a|s) for a single row of the expert's."""
     if policy.memory_size or policy.trained_by:
         raise UsageError(
             f"{method} needs π(a|s) for single steps of the expert, which {type(policy).__name__} does not give. "
-            "Use a stochastic policy without a memory, under TRPO or PPO for instance, or the method gail."
+            f"Use a stochastic policy without a memory, under TRPO or PPO for instance, or {otherwise}."
         )
 
 
@@ -51,7 +51,7 @@ class Cloner:
     checkpointed = ("params", "best_error", "stale_rounds", "_log_std", "_rng", "_adam")
 
     def __init__(self, policy: Policy, demos: Transitions, settings: CloningSettings, seed: int) -> None:
-        check_densities(policy, "Cloning")
+        check_densities(policy, "Cloning", "an adversarial method without warm_start")
         self.policy, self._settings, self._demos = policy, settings, demos
         space = policy.spaces.action
         self._box = space.kind == "Box"

@@ -36,9 +36,10 @@ class CuriosityTrainer(RewardTrainer):
     def __init__(self, algo: Algorithm, forward_model: ForwardModel | None = None, **settings: Any) -> None:
         if isinstance(algo, OffPolicyAlgorithm):
             raise UsageError(f"Curiosity needs an on-policy learner such as TRPO or PPO, not {type(algo).__name__}.")
-        if not isinstance(forward_model or ForwardModel(), ForwardModel):
+        forward_model = forward_model or ForwardModel()
+        if not isinstance(forward_model, ForwardModel):
             raise UsageError(f"Curiosity needs a ForwardModel, not a {type(forward_model).__name__}.")
-        super().__init__(algo, forward_model or ForwardModel(), **settings)
+        super().__init__(algo, forward_model, **settings)
         self.discriminator: ForwardModel
         self.sum_statistics = RunningMeanStd(min_std=1e-12)
         #: Each environment's discounted sum so far, which runs on through the ends of episodes.

@@ -8,6 +8,7 @@ import numpy as np
 
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
 from irl_lib.nn.features import layernorm
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops, TensorFlowOps
@@ -65,6 +66,8 @@ class ForwardModel(Discriminator):
 
     def make_batch(self, observations: Any, actions: Any, next_observations: Any) -> Arrays:
         """The `features`, flat `actions` and `targets` that `errors` takes."""
+        if actions is None or next_observations is None:
+            raise UsageError("The forward model looks at whole transitions, so pass actions and next_observations.")
         features, space = self.features(observations), self.spaces.action
         actions = space.flatten(space.clip(np.reshape(actions, (len(features), -1))))
         return {"features": features, "actions": actions, "targets": self.features(next_observations)}

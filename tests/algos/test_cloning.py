@@ -76,6 +76,11 @@ def test_a_noise_that_depends_on_the_state_is_fitted_too_and_the_split_may_be_of
     np.testing.assert_allclose(np.exp(model.policy.dist_info(STATES)["action_dist_logstd"]), 0.25, rtol=0.2)
 
 
+def test_an_iteration_is_whole_epochs_of_the_batch_size():
+    model = BC(Point, EXPERTS, hidden_sizes=(), clone_batch_size=2).learn(1, progress=False)
+    assert model.algo.total_timesteps == 3 * 180 / 2
+
+
 def test_a_warm_start_holds_the_clone_while_the_reward_and_the_values_learn_and_no_gate_changes_it():
     settings = dict(warm_start=True, warm_up_iterations=2, patience=1, clone_learning_rate=0.02, clone_min_std=0.1)
     model = small_imitator(experts=EXPERTS, max_gate_kl=None, **settings)

@@ -94,6 +94,17 @@ def test_the_reward_is_the_squared_error_in_the_fixed_features(use_layernorm):
     np.testing.assert_allclose(model.get_reward(states, actions, following), expected, rtol=1e-3)
 
 
+def test_the_layers_the_activation_and_the_number_of_updates_follow_the_settings():
+    settings = dict(feature_size=3, feature_hidden_sizes=(5,), hidden_sizes=(4,), activation="tanh")
+    model = sized(ForwardModel(**settings, batch_size=4, num_epochs_per_step=2))
+    states, actions, following = np.random.default_rng(0).normal(size=(3, 12, 2))
+    first, last = model.fixed["phi/0/kernel"], model.fixed["phi/out/kernel"]
+    assert (first.shape, model.params["forward/0/kernel"].shape) == ((2, 5), (5, 4))
+    np.testing.assert_allclose(model.features(states), np.tanh(states @ first) @ last, atol=1e-5)
+    model.step(states, actions=actions, next_observations=following)
+    assert model._adam.moments["t"] == 2 * 12 / 4
+
+
 @pytest.fixture(scope="module")
 def run():
     settings = dict(gamma=0.9, intrinsic_weight=2, extrinsic_weight=0.5, num_epochs_per_step=30)
@@ -151,6 +162,8 @@ def test_alone_it_never_reads_the_environments_reward():
 def test_parts_that_do_not_fit_are_refused():
     with pytest.raises(UsageError, match="on-policy"):
         Curiosity(Point, algo="ddpg")
+    with pytest.raises(UsageError, match="pass actions and next_observations"):
+        sized(ForwardModel()).get_reward(np.zeros((1, 2)))
     with pytest.raises(UsageError, match="needs a ForwardModel"):
         CuriosityTrainer(small_trpo(), MLPDiscriminator())
     with pytest.raises(UsageError, match="Give it to CuriosityTrainer"):

@@ -2,6 +2,7 @@
 
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -9,12 +10,13 @@ from scipy.stats import norm
 from irl_lib import UsageError
 from irl_lib.algos import AdversarialTrainer, adversarial
 from irl_lib.algos.methods import AIRL, METHODS, BayesianGAIL
+from irl_lib.demos import record_rollouts
 from irl_lib.discriminators import Discriminator
 from irl_lib.discriminators.airl import AIRLDiscriminator
 from irl_lib.nn.params import flatten
 from irl_lib.samplers.paths import concatenate
 from irl_lib.state import restore, snapshot
-from tests.toys import SMALL, Point, point_experts, scramble, small_trpo
+from tests.toys import SMALL, Point, point_experts, sample, scramble, small_trpo
 
 EXPERTS = point_experts()
 
@@ -32,11 +34,6 @@ class Recorder(Discriminator):
         return log_probs
 
 
-def sample(model):
-    model.algo.samplers.submit(model.policy, 100, False)
-    return model.algo.samplers.collect()
-
-
 def log_probs_by_hand(policy, observations, actions):
     dist = policy.dist_info(observations)
     gaussian = norm(dist["action_dist_mu"], np.exp(dist["action_dist_logstd"]))
@@ -48,7 +45,7 @@ def test_both_sides_get_the_policys_log_probs_and_a_number_for_each_episode():
     finishers = [{**path, "terminated": True, "truncated": False} for path in EXPERTS]
     trainer = AdversarialTrainer(small_trpo(lambda: Point(wall=1.2), gamma=0.5), Recorder(), finishers)
     scramble(trainer.policy)
-    sampled = sample(trainer)
+    sampled = sample(trainer.algo, 100)
     paths, seen = trainer.reward_paths(copy.deepcopy(sampled)), trainer.discriminator.seen
     expected = log_probs_by_hand(trainer.policy, seen["observations"], seen["actions"])
     np.testing.assert_allclose(seen["log_probs"], expected, atol=1e-4)
@@ -65,7 +62,7 @@ def test_both_sides_get_the_policys_log_probs_and_a_number_for_each_episode():
 def test_of_too_many_demonstrations_whole_episodes_are_drawn(monkeypatch):
     monkeypatch.setattr(adversarial, "_MOST_EXPERT_ROWS", 50)
     trainer = AdversarialTrainer(small_trpo(), Recorder(), EXPERTS)
-    trainer.train_discriminator(sample(trainer))
+    trainer.train_discriminator(sample(trainer.algo, 100))
     seen = trainer.discriminator.seen
     assert np.unique(seen["episodes"][seen["labels"] == 1], return_counts=True)[1].tolist() == [20, 20]
 
@@ -81,7 +78,7 @@ def test_the_config_names_the_method_and_makes_it_again(name):
 def test_a_restored_reward_learns_the_same_from_the_same_batch(method):
     small = dict(hidden_sizes=(4,), batch_size=50, gradient_penalty_weight=0, compile=False)
     model, fresh = (method(Point, EXPERTS, discriminator=small, gamma=0.9, **SMALL) for _ in range(2))
-    paths = sample(model)
+    paths = sample(model.algo, 100)
     model.reward_paths(paths)
     restore(fresh, copy.deepcopy(snapshot(model)))
     results = [
@@ -96,3 +93,27 @@ def test_airl_takes_the_learners_gamma_and_refuses_a_policy_with_a_memory():
     assert (trainer.discriminator.gamma, trainer.get_config()["method"]) == (0.8, "airl")
     with pytest.raises(UsageError, match="without a memory"):
         AIRL(Point, EXPERTS, algo="ppoc")
+
+
+@pytest.mark.parametrize(
+    ("method", "algo", "warm_start"),
+    [
+        *[("bgail", algo, False) for algo in ("ppoc", "a3c")],
+        *[("airl", algo, False) for algo in ("trpo", "a3c")],
+        *[("airl", "acktr", True), ("bgail", "ppo", True)],
+    ],
+)
+def test_it_learns_where_every_reward_of_the_environment_is_nan(method, algo, warm_start):
+    def env():
+        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: np.nan)
+
+    experts = record_rollouts("CartPole-v1", lambda state: int(state[2] > 0), 2)
+    settings = dict(SMALL, policy=dict(hidden_sizes=4), discriminator=dict(hidden_sizes=4, gradient_penalty_weight=0))
+    if warm_start:
+        settings.update(warm_start=True, patience=1, clone_learning_rate=0.1, warm_up_iterations=1)
+    with METHODS[method](env, experts, algo=algo, **settings) as model:
+        model.step()
+        before = model.policy.get_param_values()
+        model.step()
+        assert abs(model.policy.get_param_values() - before).max() > 0
+        assert np.isnan(model.history[-1]["TrueAverageReturn"]) and np.isfinite(model.reward_scale)
