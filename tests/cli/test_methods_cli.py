@@ -74,7 +74,7 @@ def test_cloning_needs_no_budget_and_leaves_a_policy_that_eval_takes(tmp_path, c
 
 
 def test_a_warm_start_clones_once_and_its_hold_outlasts_a_resume(tmp_path):
-    cloning = "warm_start=true patience=1 clone_learning_rate=0.05 warm_up_iterations=2"
+    cloning = "warm_start=true patience=1 clone_learning_rate=0.05 warm_up_iterations=2 gradient_penalty_weight=0"
     assert cli(f"imitate CartPole-v1 --set {cloning} {BATCH} {SMALL} --workers 0 --steps 100 --out", tmp_path) == 0
     assert cli("resume --steps 300", tmp_path) == 0
     assert [float(row["PolicyHeld"]) for row in progress(tmp_path)] == [1, 1, 0]
