@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable, Dict
 
 import numpy as np
 
-from irl_lib.algos.actor import Actor, ActorResult, ActorTask, Briefing, join_pieces
+from irl_lib.algos.acktr_base import predicts_values
+from irl_lib.algos.actor import Actor, ActorResult, ActorTask, Briefing, Gradients, join_pieces, prepare_batch
 from irl_lib.algos.base import Algorithm
 from irl_lib.algos.estimators import PolicyEstimator, ValueEstimator
 from irl_lib.envs.source import EnvSource
@@ -25,12 +26,15 @@ from irl_lib.workers import mpi
 from irl_lib.workers.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from irl_lib.algos.trainer import RewardTrainer, Scorer
+    from irl_lib.algos.trainer import RewardTrainer
+
+Stats = Dict[str, Any]
 
 # Not one for each core: every actor loads TensorFlow, and each further one makes the gradients older.
 _DEFAULT_ACTORS = 2
 _ENVS_PER_ACTOR = 8
 _IN_UNITS = {f"{measure}{name}" for measure in ("Min", "Mean", "Max") for name in ("Value", "Target")}
+_LEFT_BEHIND = ("samplers", "policy_estimator", "value_estimator", "_gradients", "_briefing", "_best_state", "_lock")
 
 
 class A3C(Algorithm):
@@ -62,6 +66,7 @@ class A3C(Algorithm):
             self.refuse_changed(["final_lr_scale"], "lr_decay_share above 0")
         self._met_reward = False
         self._graph_version = 0
+        self._gradients = Gradients()
 
     @classmethod
     def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
@@ -89,7 +94,7 @@ class A3C(Algorithm):
 
     def check_policy(self, policy: Policy) -> None:
         super().check_policy(policy)
-        if not getattr(policy, "predicts_values", False) or policy.memory_size:
+        if not predicts_values(policy) or policy.memory_size:
             raise UsageError(
                 f"A3C cannot train a {type(policy).__name__}: it needs a policy that also predicts values, without a "
                 "gate or a memory. Use ActorCriticPolicy or ConvolutionalPolicy, or a learner such as TRPO or PPO."
@@ -124,47 +129,78 @@ class A3C(Algorithm):
         """The value estimator's loss and the values to log, as tensors."""
         return self.value_estimator.loss(params, batch)
 
-    def step(self) -> tuple[int, list[Path]]:
-        """Apply gradients until the actors have taken `timesteps_per_batch` steps, and log."""
-        return self._iterate(None)
+    def step(
+        self,
+        paths: list[Path] | None = None,
+        paths_processor: Callable[[list[Path]], list[Path] | None] | None = None,
+        train_steps: int = 1,
+    ) -> tuple[int, list[Path]]:
+        """Apply gradients until the actors have taken `timesteps_per_batch` steps, and log.
+
+        The processor runs in the actors, on each `n_steps` steps. Given paths, and the passes that `train_steps` adds
+        after the actors' own, are learned from in this process.
+        """
+        passes = count(1).check("train_steps", train_steps)
+        self._begin_iteration()
+        with one_blas_thread():
+            if paths is None:
+                paths, steps, updates = self._run_actors(self.timesteps_per_batch, paths_processor)
+                passes -= 1
+            else:
+                steps, updates = sum(len(path["observations"]) for path in paths), []
+                paths = (paths_processor(paths) or paths) if paths_processor else paths
+            for _ in range(passes):
+                updates += self._learn_here(paths)
+            self._log(paths, steps, self._end_iteration(paths, steps, updates))
+        return self.iteration, paths
 
     def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
-        return self._iterate(trainer)
+        self._begin_iteration()
+        share, paths, first_steps = self.timesteps_per_batch, [], 0
+        with one_blas_thread():
+            if not self._met_reward:
+                # A new reward has neither its filter nor its scale, so half of the first iteration only feeds it.
+                share = -(-share // 2)
+                preview, first_steps, _ = self._run_actors(share, trainer.scorer(), learn=False)
+                paths, self._met_reward = trainer.reward_paths(preview), True
+            fresh, steps, updates = self._run_actors(share, trainer.scorer())
+            paths, steps = paths + trainer.reward_paths(fresh), first_steps + steps
+            stats = self._end_iteration(paths, steps, updates)
+            trainer.after_update(paths)
+            self._log(paths, steps, stats)
+        return self.iteration, paths
 
     def step_scale(self) -> float:
         return final_decay(self.progress, self.lr_decay_share, self.final_lr_scale)
 
-    def _iterate(self, trainer: RewardTrainer | None) -> tuple[int, list[Path]]:
-        self._begin_iteration()
-        steps, preview = self.timesteps_per_batch, []
-        with one_blas_thread():
-            if trainer and not self._met_reward:
-                # A new reward has neither its filter nor its scale, so half of the first iteration only feeds it.
-                steps = -(-steps // 2)
-                preview = trainer.reward_paths(self._run_actors(steps, trainer.scorer(), learn=False)[0])
-                self._met_reward = True
-            paths, stats = self._run_actors(steps, trainer.scorer() if trainer else None)
-            paths = preview + (trainer.reward_paths(paths) if trainer else paths)
-            if self.policy.ob_rms:
-                self.policy.ob_rms.update(concatenate(paths, "observations"))
-            if self.normalize_values:
-                self.value_estimator.fit_units(concatenate(paths, "lambda_returns"))
-            steps = sum(len(path["observations"]) for path in paths)
-            self.iteration += 1
-            self.total_timesteps += steps
-            if trainer:
-                trainer.after_update(paths)
-            self._log(paths, steps, stats)
-        return self.iteration, paths
+    def _end_iteration(self, paths: list[Path], steps: int, updates: list[Stats]) -> Stats:
+        """Move the filter, the values' units and the counters. Returns the values to log."""
+        stats = {**_summary(updates), "Updates": len(updates), "LearningRate": self.learning_rate * self.step_scale()}
+        for name in _IN_UNITS & stats.keys():
+            stats[name] = self.value_estimator.units.decode(stats[name])
+        if self.policy.ob_rms:
+            self.policy.ob_rms.update(concatenate(paths, "observations"))
+        if self.normalize_values:
+            self.value_estimator.fit_units(concatenate(paths, "lambda_returns"))
+        self.iteration += 1
+        self.total_timesteps += steps
+        return stats
 
-    def _run_actors(self, steps: int, scorer: Scorer | None, learn: bool = True) -> tuple[list[Path], dict[str, Any]]:
-        """Keep every actor busy until they have been given `steps` steps, and wait for the last of them."""
-        pool, settings = self.samplers, self.get_settings()
-        graph_key = self._graph_version, {name: settings[name] for name in settings if "learning_rate" not in name}
-        self._briefing = Briefing(self, self.value_estimator.units, scorer, graph_key)
-        shares = np.array_split(np.arange(pool.n_envs), pool.workers or pool.inline_samplers)
+    def _shares(self) -> list[int]:
+        """How many steps go into a gradient of each actor."""
+        pool = self.samplers
+        envs = np.array_split(np.arange(pool.n_envs), pool.workers or pool.inline_samplers)
+        return [self.n_steps * len(own) for own in envs]
+
+    def _run_actors(self, steps: int, scorer: Any, learn: bool = True) -> tuple[list[Path], int, list[Stats]]:
+        """Keep every actor busy until they have been given `steps` steps, and wait for the last of them.
+
+        Returns their paths, the steps that they took, and each update's values to log.
+        """
+        pool, shares = self.samplers, self._shares()
+        self._briefing = Briefing(self, self.value_estimator.units, scorer)
         pieces: list[Path] = []
-        updates: list[dict[str, Any]] = []
+        updates: list[Stats] = []
         #: For each busy actor, how many updates its weights have seen.
         busy: dict[int, int] = {}
 
@@ -172,24 +208,31 @@ class A3C(Algorithm):
             task = ActorTask(ActorTask.COMPUTE_GRADIENTS, {"weights": self.get_param_values(), "briefing": briefing})
             pool.submit_to(actor, task, self.policy)
             busy[actor] = len(updates)
-            return self.n_steps * len(shares[actor])
+            return shares[actor]
 
         given = sum(send(actor, self._briefing) for actor in range(len(shares)))
         while busy:
             actor, result = pool.collect_any()
             if learn:
-                self._apply(actor, result)
+                self._apply(f"actor {actor}", result)
             pieces += result.paths
             updates.append({**result.stats, "GradientAge": len(updates) - busy.pop(actor)})
             if given < steps:
                 given += send(actor)
-        stats = {**_summary(updates), "Updates": len(updates), "LearningRate": self.learning_rate * self.step_scale()}
-        for name in _IN_UNITS & stats.keys():
-            stats[name] = self.value_estimator.units.decode(stats[name])
-        return join_pieces(pieces), stats
+        return join_pieces(pieces), given, updates
 
-    def _apply(self, actor: int, result: ActorResult) -> None:
-        """Update with both of an actor's gradients, or with neither."""
+    def _learn_here(self, paths: list[Path]) -> list[Stats]:
+        """One pass over the paths. The losses are sums, so each update has as many rows as an actor's."""
+        baseline = self.value_estimator.predict(concatenate(paths, "observations"))
+        batch, size, updates = prepare_batch(self, paths, baseline), self._shares()[0], []
+        for start in range(0, len(baseline), size):
+            result = self._gradients(self, {name: rows[start : start + size] for name, rows in batch.items()})
+            self._apply("the learner", result)
+            updates.append({**result.stats, "GradientAge": 0})
+        return updates
+
+    def _apply(self, source: str, result: ActorResult) -> None:
+        """Update with both gradients, or with neither."""
         parts = {
             "Policy": (self.policy_estimator, result.policy_gradient, self.learning_rate),
             "Value": (self.value_estimator, result.value_gradient, self.value_learning_rate),
@@ -199,22 +242,27 @@ class A3C(Algorithm):
                 sound = np.isfinite(gradient @ gradient + result.stats[f"{name}Loss"])
             if not sound:
                 raise FloatingPointError(
-                    f"The {name.lower()} loss of actor {actor} or its gradient is NaN or infinite in iteration "
+                    f"The {name.lower()} loss of {source} or its gradient is NaN or infinite in iteration "
                     f"{self.iteration + 1}. The weights are those from before it."
                 )
         for estimator, gradient, rate in parts.values():
             estimator.apply_gradients(gradient, rate * self.step_scale(), self.rmsprop_decay, self.rmsprop_epsilon)
 
+    def graph_key(self) -> Any:
+        """What a graph of the losses depends on."""
+        settings = self.get_settings()
+        return self._graph_version, {name: settings[name] for name in settings if "learning_rate" not in name}
+
     def free_graphs(self) -> None:
         self._graph_version += 1
+        self._gradients.close()
 
     def __getstate__(self) -> dict[str, Any]:
         """What goes to an actor: everything but the means to sample, update and write."""
-        left_behind = dict.fromkeys(("samplers", "policy_estimator", "value_estimator", "_briefing", "_best_state"))
-        return {**vars(self), **left_behind, "logger": Logger()}
+        return {**vars(self), **dict.fromkeys(_LEFT_BEHIND), "logger": Logger()}
 
 
-def _summary(updates: list[dict[str, Any]]) -> dict[str, Any]:
+def _summary(updates: list[Stats]) -> Stats:
     """The least of each `Min…` over the updates, the greatest of each `Max…`, and the mean of the rest."""
     measures: dict[str, Any] = {"Min": np.min, "Max": np.max}
     return {

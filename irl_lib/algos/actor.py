@@ -29,12 +29,11 @@ class ActorTask(SamplingTask):
 
 
 class Briefing(NamedTuple):
-    """What holds for a whole iteration. A new `graph_key` makes an actor build its graph again."""
+    """What holds for a whole iteration."""
 
     algo: A3C
     units: Units
     scorer: Scorer | None
-    graph_key: Any
 
 
 class ActorResult(NamedTuple):
@@ -43,8 +42,42 @@ class ActorResult(NamedTuple):
     policy_gradient: np.ndarray
     value_gradient: np.ndarray
     stats: dict[str, Any]
-    paths: Sequence[Path]
-    messages: Sequence[str]
+    paths: Sequence[Path] = ()
+    messages: Sequence[str] = ()
+
+
+class Gradients:
+    """Differentiates a learner's two losses. The graph is built again when its `graph_key` changes."""
+
+    def __init__(self) -> None:
+        self._function = GraphFunction(self._build)
+        self._key = None
+
+    def __call__(self, algo: A3C, batch: Arrays) -> ActorResult:
+        self._algo, key = algo, algo.graph_key()
+        if key != self._key:
+            self.close()
+            self._key = key
+        policy_gradient, value_gradient, stats = self._function(algo.policy.params, batch)
+        return ActorResult(policy_gradient, value_gradient, {**stats, **algo.logger.take_row()})
+
+    def _build(self, params: Arrays, batch: Arrays) -> tuple[Array, Array, Arrays]:
+        policy_loss, policy_stats = self._algo.loss(params, batch)
+        value_loss, value_stats = self._algo.value_loss(params, batch)
+        stats = {"PolicyLoss": policy_loss, "ValueLoss": value_loss, **policy_stats, **value_stats}
+        return flat_gradient(policy_loss, params), flat_gradient(value_loss, params), stats
+
+    def close(self) -> None:
+        """Free the graph."""
+        self._function.close()
+
+
+def prepare_batch(algo: A3C, paths: list[Path], baseline: np.ndarray) -> Arrays:
+    """Give the paths their advantages over the `baseline` of each step, and return the learner's batch of them."""
+    check_rewards(paths, algo.iteration + 1)
+    bootstrap = algo.value_estimator.predict(np.array([path["next_observations"][-1] for path in paths]))
+    add_estimates(paths, concatenate(paths, "rewards"), baseline, bootstrap, algo.gamma, algo.lam)
+    return algo.make_batch(paths)
 
 
 class Actor(Sampler):
@@ -52,8 +85,7 @@ class Actor(Sampler):
 
     def __init__(self, briefing: Briefing, *sampler_arguments: Any) -> None:
         super().__init__(*sampler_arguments)
-        self._gradients = GraphFunction(self._build_gradients)
-        self._graph_key = None
+        self._gradients = Gradients()
         self._take(briefing)
 
     def _take(self, briefing: Briefing) -> None:
@@ -61,9 +93,6 @@ class Actor(Sampler):
         self._algo, self._scorer = copy.copy(briefing.algo), briefing.scorer
         self._algo.use_estimators(self._policy, trainable=False)
         self._algo.value_estimator.units = briefing.units
-        if briefing.graph_key != self._graph_key:
-            self._gradients.close()
-            self._graph_key = briefing.graph_key
 
     def on_compute_gradients(self, weights: np.ndarray, briefing: Briefing | None = None) -> ActorResult:
         """Take `n_steps` steps in each environment with these weights."""
@@ -72,20 +101,12 @@ class Actor(Sampler):
         algo = self._algo
         self._policy.set_param_values(weights)
         sampled = self.on_collect_samples(algo.n_steps)
-        paths = self._scorer(list(sampled.paths)) if self._scorer else list(sampled.paths)
-        check_rewards(paths, algo.iteration + 1)
+        paths = list(sampled.paths)
+        if self._scorer:
+            paths = self._scorer(paths) or paths
         baseline = algo.value_estimator.units.decode(concatenate([path["info"] for path in paths], VALUE))
-        bootstrap = algo.value_estimator.predict(np.array([path["next_observations"][-1] for path in paths]))
-        add_estimates(paths, concatenate(paths, "rewards"), baseline, bootstrap, algo.gamma, algo.lam)
-        policy_gradient, value_gradient, stats = self._gradients(self._policy.params, algo.make_batch(paths))
-        stats = {**stats, **algo.logger.take_row()}
-        return ActorResult(policy_gradient, value_gradient, stats, paths, sampled.messages)
-
-    def _build_gradients(self, params: Arrays, batch: Arrays) -> tuple[Array, Array, Arrays]:
-        policy_loss, policy_stats = self._algo.loss(params, batch)
-        value_loss, value_stats = self._algo.value_loss(params, batch)
-        stats = {"PolicyLoss": policy_loss, "ValueLoss": value_loss, **policy_stats, **value_stats}
-        return flat_gradient(policy_loss, params), flat_gradient(value_loss, params), stats
+        result = self._gradients(algo, prepare_batch(algo, paths, baseline))
+        return result._replace(paths=paths, messages=sampled.messages)
 
     def on_kill(self) -> SamplingResult:
         self._gradients.close()

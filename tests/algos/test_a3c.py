@@ -18,6 +18,7 @@ from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.convolutional import ConvolutionalPolicy
 from irl_lib.samplers.paths import concatenate
 from irl_lib.state import restore, snapshot
+from irl_lib.workers import mpi
 from tests.pixels import SMALL_NET, Spot
 from tests.toys import Point, jacobian, point_experts, scramble, sized
 
@@ -139,6 +140,20 @@ def test_the_schedule_and_changed_settings_reach_the_updates():
     assert model.history[-1]["PolicyLoss"] == pytest.approx(-60e6 * model.history[-1]["Entropy"], rel=1e-3)
 
 
+def test_given_paths_and_further_train_steps_make_the_updates_that_an_actor_would():
+    settings = dict(ONE_UPDATE, learning_rate=0.01, normalize_values=False)
+    with small_a3c(**settings) as once, small_a3c(**settings) as thrice, small_a3c(**settings) as given:
+        paths = once.step()[1]
+        given.step(paths)
+        np.testing.assert_allclose(given.get_param_values(), once.get_param_values(), atol=1e-6)
+        thrice.step(train_steps=3)
+        given.step(paths, train_steps=2)
+        np.testing.assert_allclose(given.get_param_values(), thrice.get_param_values(), atol=1e-6)
+        given.n_steps = 10
+        given.step(paths)
+    assert [row["Updates"] for row in (*thrice.history, *given.history)] == [3, 1, 2, 3]
+
+
 def test_a_subclass_runs_in_actor_processes_which_do_not_wait_for_each_other(tmp_path):
     class Slow(Point):
         def step(self, action):
@@ -165,6 +180,7 @@ def test_a_subclass_runs_in_actor_processes_which_do_not_wait_for_each_other(tmp
             return super().loss(params, batch)[0] + 1e4 * pull, {"Pull": pull}
 
     with small_a3c(Slow, Pulled, workers=2, n_actors=None, learning_rate=0.01) as model:
+        model.log_to(tmp_path / "run")  # the folder's lock must stay behind
         model.step()
         pids = model.samplers.transport.pids
         model.step()
@@ -193,7 +209,7 @@ def test_a_restored_learner_makes_the_same_update():
     restore(fresh, copy.deepcopy(snapshot(model)))
     gradient = np.ones_like(model.get_param_values())
     for learner in model, fresh:
-        learner._apply(0, ActorResult(gradient, -gradient, {"PolicyLoss": 0, "ValueLoss": 0}, (), ()))
+        learner._apply("actor 0", ActorResult(gradient, -gradient, {"PolicyLoss": 0, "ValueLoss": 0}))
     np.testing.assert_array_equal(model.get_param_values(), fresh.get_param_values())
     assert model.value_estimator.units == fresh.value_estimator.units != (0, 1)
 
@@ -216,6 +232,14 @@ def test_what_cannot_work_is_refused_with_advice(policy, settings, advice):
 def test_the_environments_follow_the_number_of_actors():
     pools = [A3C(env, **settings).samplers for env, settings in [(Point, {}), (Point, {"n_actors": 3}), (Point(), {})]]
     assert [(pool.workers, pool.n_envs) for pool in pools] == [(2, 16), (3, 24), (0, 1)]
+
+
+def test_under_mpi_each_other_rank_is_an_actor(monkeypatch):
+    monkeypatch.setattr(mpi, "sampler_ranks", lambda: 5)
+    pools = [A3C(Point, **settings).samplers for settings in [{}, {"n_envs": 3}, {"n_actors": 4}, {"workers": 0}]]
+    assert [(pool.workers, pool.n_envs) for pool in pools] == [(5, 40), (3, 3), (4, 32), (0, 16)]
+    with pytest.raises(UsageError, match="need 7 MPI ranks"):
+        A3C(Point, n_actors=6)
 
 
 def test_the_convolutional_policy_learns_from_pixels():

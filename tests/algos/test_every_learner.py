@@ -1,9 +1,13 @@
+import copy
+import json
+
 import numpy as np
 import pytest
 
-from irl_lib import load, load_policy
+from irl_lib import UsageError, load, load_policy
 from irl_lib.algos import OptionGAN
 from irl_lib.algos.assembly import ALGOS, Assembly
+from irl_lib.cli.main import main
 from irl_lib.samplers import evaluate_policy
 from tests.toys import Point, point_experts, same_future
 
@@ -47,6 +51,35 @@ def test_a_saved_run_gives_the_same_policy_and_goes_on_as_the_model_does(trained
     loaded = load(tmp_path, Point)
     assert (type(loaded), loaded.history) == (type(trained), trained.history)
     same_future(trained, loaded)
+
+
+def test_step_takes_a_processor_given_paths_and_more_passes(trained):
+    def spoil(paths):
+        paths[0]["rewards"][-1] = np.nan
+
+    paths = trained.step()[1]
+    iteration, steps, before = trained.iteration, trained.total_timesteps, trained.get_param_values()
+    for given in (None, copy.deepcopy(paths)):
+        with pytest.raises(UsageError, match="reward in iteration .* is NaN"):
+            trained.step(given, spoil)
+    trained.samplers.close()
+    assert trained.step(paths, train_steps=2)[0] == iteration + 1 and trained.samplers.transport is None
+    assert trained.total_timesteps == steps + 200 and (trained.get_param_values() != before).any()
+
+
+@every_learner
+@pytest.mark.parametrize("command", ["train", "imitate"])
+def test_it_runs_from_the_command_line(name, command, tmp_path, monkeypatch):
+    monkeypatch.setattr("irl_lib.algos.model.plot", lambda folder: None)  # it would take most of the time
+    small_reward = {"gradient_penalty_weight": 0, "discriminator.hidden_sizes": []}
+    settings = {**settings_for(name), "policy.hidden_sizes": [], **(small_reward if command == "imitate" else {})}
+    pairs = [f"{key}={json.dumps(value)}" for key, value in settings.items() if key != "algo"]
+    assert (
+        main([command, "Pendulum-v1", "--algo", name, "--steps", "200", "--out", str(tmp_path), "--set", *pairs]) == 0
+    )
+    model = load(tmp_path)
+    assert type(model.algo) is ALGOS[name] and model.history[-1]["TotalTimesteps"] == 200
+    assert ("DiscriminatorLoss" in model.history[-1]) == (command == "imitate")
 
 
 class StayOrQuit(Point):
