@@ -12,7 +12,7 @@ from irl_lib.errors import UsageError
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import Array, Arrays
 from irl_lib.optim.kfac_blocks import JOINT, kronecker_factors
-from irl_lib.optim.kfac_factors import Blocks, Factors, all_finite, solve
+from irl_lib.optim.kfac_factors import Blocks, Factors, solve
 from irl_lib.settings import count, flag, number, optional, positive, unknown_name
 
 
@@ -69,7 +69,7 @@ class KfacOptimizer:
     def minimize(self, loss: Array, fisher_loss: Array, var_list: Sequence[Any] | None = None) -> Any:
         """The operation that updates the factors, and then the variables (by default all trainable ones)."""
         tf = tensorflow()
-        with loss.graph.as_default():
+        with _graph_of("loss", loss).as_default():
             variables = list(tf.trainable_variables() if var_list is None else var_list)
             self.compute_and_apply_stats(fisher_loss, variables)
             pairs = list(zip(tf.gradients(loss, variables), variables))
@@ -80,9 +80,7 @@ class KfacOptimizer:
     def compute_and_apply_stats(self, fisher_loss: Array, var_list: Sequence[Any] | None = None) -> Any:
         """The operation that takes a batch into the factors. `fisher_loss` is a mean log-likelihood over its rows."""
         tf = tensorflow()
-        if not hasattr(fisher_loss, "graph") or fisher_loss.shape.ndims:
-            raise UsageError("fisher_loss must be a scalar in a static graph, built within tf.Graph().as_default().")
-        with fisher_loss.graph.as_default():
+        with _graph_of("fisher_loss", fisher_loss).as_default():
             variables = {_name(var): var for var in (tf.trainable_variables() if var_list is None else var_list)}
             factors = kronecker_factors(fisher_loss, variables, self.max_factor_size)
             self._check_decays(variables, factors)
@@ -122,7 +120,7 @@ class KfacOptimizer:
 
     def apply_stats(self, factors: Blocks) -> None:
         """Take in one batch's `kronecker_factors`. Those of a changed network start the means and momentum afresh."""
-        if not all(all_finite(block) for block in factors.values()):
+        if not all(np.isfinite(factor).all() for block in factors.values() for factor in block.values()):
             self._fail("A batch gave NaN or infinite factors, and is left out of them.")
             return
         if not self.factors.fits(factors):
@@ -147,7 +145,7 @@ class KfacOptimizer:
             old = self._velocity if cold == self._cold else {}
             velocity = {name: self.momentum * old.get(name, 0) + scale * value for name, value in direction.items()}
             changes = {name: -rate * value for name, value in velocity.items()}
-        if not all_finite(changes):
+        if not all(np.isfinite(change).all() for change in changes.values()):
             self._fail("An update was NaN or infinite, and is left out. Check the loss and its inputs.")
             return {name: np.zeros_like(value) for name, value in gradients.items()}
         self._velocity, self._cold, self.steps = velocity, cold, self.steps + 1
@@ -186,6 +184,12 @@ class KfacOptimizer:
         self.steps, self.failures, self._cold = state["steps"], state["failures"], state["cold"]
         self._velocity = state["velocity"]
         self.factors.set_state(state["factors"])
+
+
+def _graph_of(name: str, loss: Array) -> Any:
+    if not hasattr(loss, "graph") or loss.shape.ndims:
+        raise UsageError(f"{name} must be a scalar in a static graph, built within tf.Graph().as_default().")
+    return loss.graph
 
 
 def _inner(first: Arrays, second: Arrays) -> float:

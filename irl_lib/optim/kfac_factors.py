@@ -14,11 +14,6 @@ from irl_lib.nn.ops import Arrays
 Blocks = Dict[str, Arrays]
 
 
-def all_finite(arrays: Arrays) -> bool:
-    """Whether no entry is NaN or infinite."""
-    return all(np.isfinite(value).all() for value in arrays.values())
-
-
 def decompose(factors: Blocks) -> Blocks:
     """The eigendecompositions of all blocks for which they succeed."""
     found = {}
@@ -28,7 +23,7 @@ def decompose(factors: Blocks) -> Blocks:
             for side, factor in block.items():
                 values, basis[f"Q_{side}"] = np.linalg.eigh(factor)
                 basis[f"e_{side}"] = np.maximum(values, 0).ravel()  # rounding leaves some just below zero
-            if all_finite(basis):
+            if all(np.isfinite(part).all() for part in basis.values()):
                 found[name] = basis
     return found
 

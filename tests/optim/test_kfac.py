@@ -177,7 +177,9 @@ def test_graphs_that_it_cannot_serve_are_refused_with_advice():
         for call, message in [
             (lambda: KfacOptimizer().minimize(loss, loss), "cannot factor 't'"),
             (lambda: KfacOptimizer().minimize(loss, tf.constant(1.0)), "none of the parameters"),
-            (lambda: KfacOptimizer().minimize(loss, w + b), "scalar"),
+            (lambda: KfacOptimizer().minimize(loss, w + b), "^fisher_loss must be a scalar"),
+            (lambda: KfacOptimizer().minimize(w + b, loss), "^loss must be a scalar"),
+            (lambda: KfacOptimizer().minimize(0.5, loss), "in a static graph"),
             (lambda: KfacOptimizer().apply_gradients([(b, b)]), "compute_and_apply_stats first"),
             (lambda: KfacOptimizer(weight_decay_dict={"ww": 1}).minimize(loss, loss, [w, b]), "Did you mean 'w'"),
             (lambda: KfacOptimizer(weight_decay_dict={"b": 1}).minimize(loss, loss, [w, b]), "damped along"),
