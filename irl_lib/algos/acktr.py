@@ -96,6 +96,8 @@ class ACKTR(ActorCriticAlgorithm):
             self.refuse_changed(("desired_kl", "kl_decay_share", "final_kl_scale"), "lr_schedule='adaptive'")
         elif not 1e-8 <= self.learning_rate <= 1:
             raise UsageError(f"An adaptive learning_rate stays from 1e-8 to 1, and cannot be {self.learning_rate}.")
+        if not self.kl_decay_share:
+            self.refuse_changed(["final_kl_scale"], "kl_decay_share above 0")
         settings = {name: getattr(self, name) for name in _OPTIMIZER_SETTINGS}
         self.optimizer = KfacOptimizer(self.learning_rate, clip_kl=self.kfac_clip, **settings)
         #: The adaptive step size, as a multiple of `learning_rate`.

@@ -16,7 +16,7 @@ _OUTPUT_NORM = 0.1
 
 
 class QNetwork:
-    """ReLU layers on a filtered observation and an action in ±1. With `layer_norm`, they are standardised first."""
+    """ReLU layers on a filtered observation and an action in ±1. `layer_norm` gives each a root mean square of 1."""
 
     def __init__(self, inputs: int, hidden_sizes: Sequence[int], layer_norm: bool) -> None:
         self._widths = [inputs, *hidden_sizes, 1]

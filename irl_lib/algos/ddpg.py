@@ -66,6 +66,8 @@ class DDPG(OffPolicyAlgorithm):
         self.refuse_changed([unused], f"soft_target={not self.soft_target}")
         if not self.target_policy_noise:
             self.refuse_changed(["target_noise_clip"], "target_policy_noise above 0")
+        if not self.lr_decay_share:
+            self.refuse_changed(["final_lr_scale"], "lr_decay_share above 0")
         if not self.soft_target_tau:
             raise UsageError("With soft_target_tau=0 the targets would never move. Use a small number such as 0.01.")
         inputs = self.spaces.observation.size + self.spaces.action.size

@@ -334,6 +334,7 @@ class Remembers(GaussianMLPPolicy):
         (lambda: box(timesteps_per_batch=10), "only one"),
         (lambda: box(vf_coef=1), "predicts values"),
         (lambda: box(learning_rate=2), "1e-8 to 1"),
+        (lambda: box(kl_decay_share=0, final_kl_scale=0.5), "needs kl_decay_share"),
         (lambda: discrete(desired_kl=0.5), "adaptive"),
         (lambda: discrete(momentum=1), "below 1"),
         (lambda: discrete(value_function=LinearVF()), "its own values"),

@@ -210,6 +210,7 @@ class Unbounded(Point):
         (lambda: small_ddpg(target_network_update_freq=9), "needs soft_target=False"),
         (lambda: small_ddpg(soft_target=False, soft_target_tau=0.5), "needs soft_target=True"),
         (lambda: small_ddpg(target_policy_noise=0, target_noise_clip=1), "needs target_policy_noise"),
+        (lambda: small_ddpg(lr_decay_share=0, final_lr_scale=0.5), "needs lr_decay_share"),
         (lambda: small_ddpg(soft_target_tau=0), "never move"),
         (lambda: small_ddpg(max_path_length=1, include_horizon_terminal_transitions=False), "Every step"),
         (lambda: small_ddpg(discount=0.9, gamma=0.9), "only one"),
