@@ -59,7 +59,9 @@ class ActorCriticPolicy(GaussianMLPPolicy):
         return [inputs["observations"], *layers.values()][-1], layers
 
     def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
-        features, _ = self.trunk(ops, params, inputs)
+        return self._heads(ops, params, self.trunk(ops, params, inputs)[0])
+
+    def _heads(self, ops: Ops, params: Arrays, features: Array) -> Arrays:
         outputs = dense(params, "policy/out", features)
         dist = self._gaussian(ops, outputs, params.get("policy/logstd")) if self._continuous else {LOGITS: outputs}
         return {**dist, VALUE: dense(params, "value/out", features)[:, 0]}

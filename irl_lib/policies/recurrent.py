@@ -8,10 +8,9 @@ import numpy as np
 
 from irl_lib.nn.layers import dense, init_dense, init_mlp, named_initializer
 from irl_lib.nn.ops import Array, Arrays, Ops
-from irl_lib.policies.actor_critic import VALUE, ActorCriticPolicy
+from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.base import Policy
 from irl_lib.policies.convolutional import ConvolutionalPolicy
-from irl_lib.policies.distributions import LOGITS
 from irl_lib.policies.mlp import OUTPUT_NORM, GaussianMLPPolicy
 from irl_lib.settings import count
 
@@ -125,9 +124,7 @@ class LSTMPolicy(MemoryPolicy, ActorCriticPolicy):
             memory = self._unroll(ops, params, features, inputs)
         else:
             memory = self._cell(ops, params, features, inputs[MEMORY])
-        outputs, values = (dense(params, f"{head}/out", memory[:, self.n_lstm :]) for head in ("policy", "value"))
-        dist = self._gaussian(ops, outputs, params.get("policy/logstd")) if self._continuous else {LOGITS: outputs}
-        return {**dist, VALUE: values[:, 0], NEXT_MEMORY: memory}
+        return {**self._heads(ops, params, memory[:, self.n_lstm :]), NEXT_MEMORY: memory}
 
 
 class ConvolutionalLSTMPolicy(LSTMPolicy, ConvolutionalPolicy):
