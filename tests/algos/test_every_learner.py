@@ -60,7 +60,7 @@ def test_step_takes_a_processor_given_paths_and_more_passes(trained):
     paths = trained.step()[1]
     iteration, steps, before = trained.iteration, trained.total_timesteps, trained.get_param_values()
     for given in (None, copy.deepcopy(paths)):
-        with pytest.raises(UsageError, match="reward in iteration .* is NaN"):
+        with pytest.raises(UsageError, match=r"reward in iteration .* is NaN"):
             trained.step(given, spoil)
     trained.samplers.close()
     assert trained.step(paths, train_steps=2)[0] == iteration + 1 and trained.samplers.transport is None
