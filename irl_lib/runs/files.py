@@ -69,9 +69,8 @@ def reading(run: PathLike, name: str) -> Iterator[pathlib.Path]:
     except UsageError:
         raise
     except (*_DAMAGE, *_FORMAT_ERRORS) as error:
-        raise DamagedFile(
-            f"{path} is damaged, or is not a run's {name}: {type(error).__name__}: {str(error).rstrip('.')}."
-        ) from error
+        cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+        raise DamagedFile(f"{path} is damaged, or is not a run's {name} ({cause}).") from error
 
 
 def to_json(content: dict[str, Any], indent: int | None = None) -> str:
