@@ -1,8 +1,8 @@
-"""Table 1 of the OptionGAN paper (Henderson et al. 2018), on a tenth of its steps. It goes on where it stopped.
+"""Table 1 of the OptionGAN paper (Henderson et al. 2018), on under a tenth of its steps. It goes on where it stopped.
 
 python benchmarks/paper.py table        both halves of the table, and first the experts that transfer needs
 python benchmarks/paper.py preset       the `paper` preset on Hopper to the paper's budget, beside the defaults
-python benchmarks/paper.py show         print what has been measured
+python benchmarks/paper.py show         print the tables and draw the figure, from what has been measured
 """
 
 from __future__ import annotations
@@ -10,27 +10,34 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import pathlib
 from typing import Any
 
 import numpy as np
-from common import DEMOS, RESULTS, ROOT, TASKS, print_row, read_results, run_missing
+from common import DEMOS, RESULTS, ROOT, TASKS, missing, print_row, read_results, run_missing
 
-from irl_lib import load, load_expert_rollouts, plot
+from irl_lib import load, load_expert_rollouts
 from irl_lib.algos import GAIL, PPO, OptionGAN
 from irl_lib.algos.presets import PAPER_STEPS
 from irl_lib.demos import record_rollouts, save_rollouts
 from irl_lib.envs.gravity import SCALES
 
-STEPS = 1_248_000  # the last whole batch under 1.25 million
+STEPS = {"Hopper": 600_000, "HalfCheetah": 500_000, "Walker2d": 1_200_000}
 EXPERT_STEPS = 1_000_000
 WORK = ROOT / "runs" / "paper"
-TABLE, EXPERTS = RESULTS / "paper.jsonl", RESULTS / "paper_experts.jsonl"
+TABLE, EXPERTS, CURVES = (RESULTS / f"paper{name}.jsonl" for name in ("", "_experts", "_curves"))
 OPTIONS = (1, 2, 4)
+# name: (transfer, what the discriminator sees, numbers of options, seeds)
+PARTS = {
+    "plain": (False, "state_next", OPTIONS, 5),
+    "transfer": (True, "state_next", OPTIONS, 3),
+    "states-only": (True, "state", (2,), 3),
+}
 # The paper's best cell as a share of its expert's return, without and with transfer.
 GOALS = {"Hopper": (0.99, 0.95), "HalfCheetah": (0.89, 0.53), "Walker2d": (0.77, 0.93)}
 
 
-def demos_file(task: str, gravity: str) -> Any:
+def demos_file(task: str, gravity: str) -> pathlib.Path:
     return WORK / f"{task}Gravity{gravity}.npz"
 
 
@@ -43,70 +50,110 @@ def train_expert(task: str, gravity: str) -> dict[str, Any]:
     return {"return": round(float(np.mean([path["rewards"].sum() for path in paths])), 1)}
 
 
-def imitate(task: str, transfer: bool, inputs: str, options: int, seed: int) -> dict[str, Any]:
+def experts(args: argparse.Namespace) -> None:
+    # The recordings are too large to commit, so a result without its file is made again.
+    rows = read_results(EXPERTS)
+    kept = [row for row in rows if row["task"] not in args.tasks or demos_file(row["task"], row["gravity"]).exists()]
+    if kept != rows:
+        EXPERTS.write_text("".join(f"{json.dumps(row)}\n" for row in kept))
+    run_missing(train_expert, [dict(task=t, gravity=g) for t in args.tasks for g in SCALES], EXPERTS, args.jobs)
+
+
+def returns(model: Any) -> dict[str, float]:
+    noiseless, sampled = (round(model.evaluate(deterministic=mode)["mean_return"], 1) for mode in (True, False))
+    return {"expert": round(model.expert_return, 1), "noiseless": noiseless, "sampled": sampled}
+
+
+def imitate(task: str, transfer: bool, inputs: str, options: int, steps: int, seed: int) -> dict[str, Any]:
     files = [demos_file(task, gravity) for gravity in SCALES] if transfer else DEMOS / TASKS[f"{task}-v4"].demos
     method, more = (GAIL, {}) if options == 1 else (OptionGAN, {"num_options": options})
     with method(f"{task}-v4", load_expert_rollouts(files), inputs=inputs, seed=seed, workers=0, **more) as model:
-        model.learn(STEPS, progress=False)
-        returns = {"noiseless": model.evaluate(), "sampled": model.evaluate(deterministic=False)}
-    return {"expert": round(model.expert_return, 1), **{key: round(returns[key]["mean_return"], 1) for key in returns}}
+        return returns(model.learn(steps, progress=False))
 
 
 def table(args: argparse.Namespace) -> None:
-    halves = [(False, "state_next", range(5)), (True, "state_next", range(3)), (True, "state", range(3))]
-    for transfer, inputs, seeds in halves[: 1 if args.no_transfer else 3]:
-        if transfer:
-            # The recordings are too large to commit, so a result without its file is made again.
-            kept = [row for row in read_results(EXPERTS) if demos_file(row["task"], row["gravity"]).exists()]
-            EXPERTS.write_text("".join(f"{json.dumps(row)}\n" for row in kept))
-            experts = [dict(task=task, gravity=gravity) for task in args.tasks for gravity in SCALES]
-            run_missing(train_expert, experts, EXPERTS, args.jobs)
-        cells = itertools.product(seeds[: args.seeds], args.tasks, OPTIONS)
-        runs = [dict(task=task, transfer=transfer, inputs=inputs, options=k, seed=seed) for seed, task, k in cells]
+    for transfer, inputs, options, seeds in map(PARTS.get, args.parts):
+        cells = itertools.product([seed for seed in args.seeds if seed < seeds], args.tasks, options)
+        runs = [dict(task=t, transfer=transfer, inputs=inputs, options=k, steps=STEPS[t], seed=s) for s, t, k in cells]
+        if transfer and missing(runs, TABLE):
+            experts(args)
         run_missing(imitate, runs, TABLE, args.jobs)
-    show(args)
+    print_tables()
+
+
+def curve(preset: str | None, steps: int) -> dict[str, Any]:
+    demos, folder = load_expert_rollouts(DEMOS / TASKS["Hopper-v4"].demos), WORK / (preset or "defaults")
+    with load(folder) if folder.exists() else OptionGAN("Hopper-v4", demos, preset=preset, workers=0) as model:
+        model.log_to(folder)
+        rows = model.learn(None if model.algo.plan else steps, progress=False).history
+        points = [(row["TotalTimesteps"], round(row["RecentTrueReturn"])) for row in rows if row["RecentTrueReturn"]]
+        return {**returns(model), "curve": points}
+
+
+def preset(args: argparse.Namespace) -> None:
+    runs = [dict(preset="paper", steps=PAPER_STEPS), dict(preset=None, steps=STEPS["Hopper"])]
+    run_missing(curve, runs, CURVES, args.jobs)
+    draw_curves()
 
 
 def _mean_and_error(values: list[float]) -> str:
     return f"{np.mean(values):.0f}" + (f" ± {np.std(values, ddof=1) / len(values) ** 0.5:.0f}" if values[1:] else "")
 
 
-def show(args: argparse.Namespace) -> None:
-    print_row("Task", "Inputs", "Expert", "IRLGAN", "2 options", "4 options", "Best ÷ expert", "In the paper")
+def _cell(runs: list[dict[str, Any]], seeds: int) -> str:
+    if not runs:
+        return ""
+    noiseless, sampled = (_mean_and_error([run[kind] for run in runs]) for kind in ("noiseless", "sampled"))
+    return f"{noiseless} ({sampled})" + (f", {len(runs)} of {seeds} seeds" if len(runs) < seeds else "")
+
+
+def print_tables() -> None:
+    print_row("Task", "Steps", "Expert", "IRLGAN", "2 options", "4 options", "Best ÷ expert", "In the paper")
     print_row(*["---"] * 8)
-    for transfer, inputs, task in itertools.product((False, True), ("state_next", "state"), GOALS):
-        row = [r for r in read_results(TABLE) if (r["task"], r["transfer"], r["inputs"]) == (task, transfer, inputs)]
+    for (part, (transfer, inputs, _, seeds)), task in itertools.product(PARTS.items(), GOALS):
+        key = dict(task=task, transfer=transfer, inputs=inputs, steps=STEPS[task])
+        row = [run for run in read_results(TABLE) if key.items() <= run.items()]
         cells = [[run for run in row if run["options"] == options] for options in OPTIONS]
         if row:
-            texts = [
-                " / ".join(_mean_and_error([run[kind] for run in cell]) for kind in ("noiseless", "sampled"))
-                + f" ({len(cell)})"
-                if cell
-                else ""
-                for cell in cells
-            ]
             best = max(np.mean([run["noiseless"] for run in cell]) for cell in cells if cell) / row[0]["expert"]
-            name, goal = task + ", transfer" * transfer, GOALS[task][transfer]
-            print_row(name, f"`{inputs}`", f"{row[0]['expert']:.0f}", *texts, f"{best:.0%}", f"{goal:.0%}")
+            start = task if part == "plain" else f"{task}, {part}", f"{STEPS[task]:,}", f"{row[0]['expert']:.0f}"
+            print_row(*start, *(_cell(cell, seeds) for cell in cells), f"{best:.1%}", f"{GOALS[task][transfer]:.0%}")
+    print()
+    print_row("Experts for transfer", *(f"{scale} g" for scale in SCALES.values()))
+    print_row(*["---"] * 5)
+    known = {(row["task"], row["gravity"]): round(row["return"]) for row in read_results(EXPERTS)}
+    for task in GOALS:
+        print_row(task, *(known.get((task, gravity), "") for gravity in SCALES))
 
 
-def preset(args: argparse.Namespace) -> None:
-    experts = load_expert_rollouts(DEMOS / TASKS["Hopper-v4"].demos)
-    for name, steps in ((None, STEPS), ("paper", PAPER_STEPS)):
-        folder = WORK / (name or "defaults")
-        with load(folder) if folder.exists() else OptionGAN("Hopper-v4", experts, preset=name) as model:
-            model.log_to(folder)
-            model.learn(None if model.algo.plan else steps)
-    print(plot([WORK / "defaults", WORK / "paper"], WORK / "preset.png"))
+def draw_curves() -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.2), constrained_layout=True)
+    axes = figure.add_subplot(title="OptionGAN on Hopper-v4, seed 0", xlabel="million environment steps")
+    runs = read_results(CURVES)
+    for run in runs:
+        steps, values = np.array(run["curve"]).T
+        axes.plot(steps / 1e6, values, label="the paper preset" if run["preset"] else "the defaults", linewidth=1)
+    axes.axhline(runs[0]["expert"], color="black", linestyle="--", linewidth=1, label="expert")
+    axes.set_ylabel("true return, last 20 training episodes")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(RESULTS / "paper_curves.png", dpi=110)
+
+
+def show(args: argparse.Namespace) -> None:
+    print_tables()
+    draw_curves()
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (table, preset, show)}
+    jobs = {job.__name__: job for job in (table, experts, preset, show)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--tasks", nargs="+", choices=GOALS, default=list(GOALS))
-    parser.add_argument("--seeds", type=int, default=5, help="at most this many seeds a cell")
-    parser.add_argument("--no-transfer", action="store_true")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     jobs[arguments.job](arguments)
