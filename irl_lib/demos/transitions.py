@@ -74,7 +74,10 @@ def _fit(path: Path, spaces: Spaces, need_actions: bool, need_next: bool) -> Pat
         fitted["next_observations"] = _flatten(path["next_observations"], spaces.observation)
     if need_actions:
         if "actions" not in path:
-            raise DemonstrationError("it has no actions, and this method needs them. Use one that learns from states.")
+            raise DemonstrationError(
+                "it has no actions, which bc, warm_start, airl and inputs=state_action need. "
+                "By default, gail and optiongan learn from states alone."
+            )
         fitted["actions"] = _values(path["actions"], spaces.action, "actions")
     return fitted
 

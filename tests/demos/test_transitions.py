@@ -98,7 +98,7 @@ def test_bad_actions_matter_only_to_a_method_that_needs_them():
         ({"obs": {"cell": [1]}}, {"observation": NESTED}, r"\{'cell': \(\)\}.*Dict\(cell"),
         ({"obs": [5]}, {"observation": Discrete(3)}, r"outside Discrete\(3\)"),
         ({"obs": [[1e300, 0]]}, {}, "too large"),
-        ({"obs": ROWS}, {"need_actions": True}, "no actions, and this method needs them"),
+        ({"obs": ROWS}, {"need_actions": True}, "no actions, which bc"),
         ({"obs": ROWS, "acts": ROWS}, {"need_actions": True}, r"actions have shape \(2,\).*\(1,\)"),
         ({"obs": ROWS, "acts": ROWS}, {"need_actions": True, "action": Discrete(2)}, "not one-hot"),
         ({"obs": ROWS, "acts": [0, 0.5, 1]}, {"need_actions": True, "action": Discrete(2)}, "whole numbers"),
