@@ -77,7 +77,7 @@ def prepare_batch(algo: A3C, paths: list[Path], baseline: np.ndarray) -> Arrays:
     check_rewards(paths, algo.iteration + 1)
     bootstrap = algo.value_estimator.predict(np.array([path["next_observations"][-1] for path in paths]))
     add_estimates(paths, concatenate(paths, "rewards"), baseline, bootstrap, algo.gamma, algo.lam)
-    return algo.make_batch(paths)
+    return algo.make_batch([{name: path[name] for name in path if name != "true_rewards"} for path in paths])
 
 
 class Actor(Sampler):

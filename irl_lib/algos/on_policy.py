@@ -17,7 +17,7 @@ from irl_lib.logger import Logger
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.nn.params import with_prefix
-from irl_lib.policies import MLPConstrainedValueFunction, MLPValueFunction, Policy, ValueFunction
+from irl_lib.policies import KfacValueFunction, MLPConstrainedValueFunction, MLPValueFunction, Policy, ValueFunction
 from irl_lib.samplers.faults import check_rewards
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import count, flag, number
@@ -62,6 +62,8 @@ class OnPolicyAlgorithm(Algorithm):
             raise UsageError(f"{type(self.policy).__name__} predicts its own values, so leave out value_function.")
         if isinstance(value_function, MLPConstrainedValueFunction) and not self.trains_constrained_values:
             raise UsageError("MLPConstrainedValueFunction trains in PPO's loss. Use PPO, or MLPValueFunction.")
+        if isinstance(value_function, KfacValueFunction) and usual is not KfacValueFunction:
+            raise UsageError("KfacValueFunction is for ACKTR with Box actions. Use that, or MLPValueFunction.")
         #: None if the policy predicts the values.
         self.value_function: Any = value_function or (usual() if usual else None)
         if self.value_function:

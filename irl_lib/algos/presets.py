@@ -68,7 +68,7 @@ _LEARNERS: dict[str, Parts] = {
     "ACKTR, Box": {
         "algo": dict(
             _KFAC,
-            n_steps=500,  # of 5 environments
+            timesteps_per_batch=2500,
             whole_episodes=True,
             lam=0.97,
             learning_rate=0.03,
@@ -174,6 +174,7 @@ _METHODS: dict[str | None, Parts] = {
 
 # Where the user switches a feature off, the preset's values for it would be refused as unused.
 _DEPENDS_ON = {
+    "timesteps_per_batch": ("n_steps", None),
     "soft_target_tau": ("soft_target", True),
     "desired_kl": ("lr_schedule", "adaptive"),
     "kl_decay_share": ("lr_schedule", "adaptive"),

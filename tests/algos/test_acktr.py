@@ -8,6 +8,7 @@ from gymnasium import spaces
 from irl_lib import load_policy
 from irl_lib.algos import GAIL, TRPO, AdversarialTrainer
 from irl_lib.algos.acktr import ACKTR
+from irl_lib.algos.assembly import Assembly
 from irl_lib.demos import record_rollouts
 from irl_lib.discriminators import OptionatedMLPDiscriminator
 from irl_lib.envs.source import EnvSource
@@ -340,8 +341,15 @@ class Remembers(GaussianMLPPolicy):
         (lambda: discrete(value_function=LinearVF()), "its own values"),
         (lambda: sized(KfacValueFunction(), EnvSource(Recall).spaces), "Box actions"),
         (lambda: sized(KfacValueFunction(), POINT).predict({"observations": 0}), "Use ACKTR"),
+        (lambda: TRPO(Point, value_function=KfacValueFunction()), "for ACKTR"),
     ],
 )
 def test_what_cannot_work_is_refused_with_advice(make, message):
     with pytest.raises(UsageError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("given", "steps"), [({}, 500), ({"timesteps_per_batch": 50}, 10), ({"n_steps": 4}, 4)])
+def test_either_setting_changes_the_presets_batch(given, steps):
+    with Assembly(Point, {"algo": "acktr", **given}, preset="paper").make_algo() as algo:
+        assert algo.steps_per_env == steps

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from irl_lib import UsageError, load, load_policy
-from irl_lib.algos import OptionGAN
+from irl_lib.algos import GAIL, OptionGAN
 from irl_lib.algos.assembly import ALGOS, Assembly
 from irl_lib.cli.main import main
 from irl_lib.samplers import evaluate_policy
@@ -116,3 +116,17 @@ def test_in_imitation_the_seed_decides_the_weights_and_the_environments_reward_d
     assert (weights[0] != start).any()
     model.save(tmp_path)
     same_future(model, load(tmp_path, Point))
+
+
+@pytest.mark.parametrize("name", ["trpo", "ppo", "acktr", "ppoc", "a3c"])
+def test_a_subclass_cannot_reach_the_environments_reward_in_imitation(name):
+    seen = []
+
+    class Watching(ALGOS[name]):
+        def make_batch(self, paths):
+            seen.extend(key for path in paths for key in path)
+            return super().make_batch(paths)
+
+    with GAIL(Point, point_experts(), **{**settings_for(name), "algo": Watching}) as model:
+        model.step()
+    assert "rewards" in seen and "true_rewards" not in seen
