@@ -12,17 +12,18 @@ from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
-from irl_lib.settings import choice, number
+from irl_lib.settings import choice, number, optional
 
 
 class AIRLDiscriminator(MLPDiscriminator):
     """Its logit is f − log π(a|s), with f = r + γh(s′) − h(s). `inputs` says what r sees, and r is the result.
 
-    The learner is paid `reward` of f − `entropy_weight`·log π.
+    The learner is paid `reward` of f − `entropy_weight`·log π. None is 1 for discrete actions and 0 for Box actions,
+    where the bonus keeps the policy too noisy to follow a precise expert.
     """
 
     inputs: str = choice("state", "state_action")
-    entropy_weight: float = number(1.0)
+    entropy_weight: float | None = optional(number(None))
 
     reward = "logit"
     method_name = "airl"
@@ -35,6 +36,11 @@ class AIRLDiscriminator(MLPDiscriminator):
     @property
     def needs_next_observations(self) -> bool:
         return True
+
+    @property
+    def _penalty_weight(self) -> float:
+        # −log π already tells most rows apart, so the usual penalty would leave f flat.
+        return super()._penalty_weight * (0.1 if self.gradient_penalty_weight is None else 1)
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -107,7 +113,8 @@ class AIRLDiscriminator(MLPDiscriminator):
         log_probs: Any = None,
     ) -> np.ndarray:
         shaped = self.get_logits(observations, actions, next_observations)
-        return self._reward_of(log_odds + shaped - self.entropy_weight * _log_probs(log_probs, len(shaped)))
+        weight = self.spaces.action.kind != "Box" if self.entropy_weight is None else self.entropy_weight
+        return self._reward_of(log_odds + shaped - weight * _log_probs(log_probs, len(shaped)))
 
     def get_learned_reward(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
         """r, without the shaping and the policy's term."""

@@ -74,3 +74,16 @@ def test_what_cannot_work_is_refused():
         make().get_reward(STATES, ACTIONS, NEXT)
     with pytest.raises(UsageError, match="pass actions"):
         make(inputs="state_action").get_learned_reward(STATES)
+
+
+def test_by_default_only_discrete_actions_are_paid_for_entropy():
+    box, discrete = make(), sized(AIRLDiscriminator(), EnvSource("CartPole-v1").spaces)
+    np.testing.assert_allclose(box.get_reward(STATES, **ROWS), shaped(box), atol=1e-5)
+    rows = np.hstack([STATES, NEXT]), LABELS, np.hstack([NEXT, STATES])
+    np.testing.assert_allclose(discrete.get_reward(*rows, LOG_PROBS), discrete.get_logits(*rows) - LOG_PROBS, atol=1e-5)
+
+
+def test_the_default_gradient_penalty_is_a_tenth_of_gails():
+    weights = None, 0.1 * (6 / 20) ** 1.5, 0
+    default, tenth, none = (make(gradient_penalty_weight=w).step(STATES, LABELS, **ROWS)["Loss"] for w in weights)
+    assert default == pytest.approx(tenth) and default > none + 1e-4
