@@ -1,0 +1,118 @@
+"""Makes the small runs in checkpoints-1, which every later version must open and go on from.
+
+Run `python -m tests.runs.make_fixtures FOLDER` once on each TensorFlow. It makes the runs that belong to that one.
+"""
+
+import json
+import pathlib
+import sys
+import tempfile
+
+import numpy as np
+
+from irl_lib import load_expert_rollouts
+from irl_lib.algos import AIRL, BC, GAIL, BayesianGAIL, Curiosity, OptionGAN
+from irl_lib.algos.assembly import Assembly
+from irl_lib.demos import bundled_demonstrations
+from irl_lib.nn import tensorflow
+from irl_lib.results.learned_reward import LearnedReward
+
+BOX, DISCRETE = "Pendulum-v1", "CartPole-v1"
+SAMPLING = dict(workers=0, n_envs=2, max_pathlength=10)
+BATCHES = dict(SAMPLING, timesteps_per_batch=40)
+TINY = dict(hidden_sizes=3)
+JUDGE = dict(TINY, batch_size=20, gradient_penalty_weight=0)
+REPLAY = dict(epoch_length=40, steps_per_round=20, min_pool_size=20, replay_pool_size=60, eval_samples=0, xla=False)
+
+#: For each run: TensorFlow's major version, the method, the environment and the settings.
+RUNS = {
+    "optiongan-trpo": (
+        1,
+        OptionGAN,
+        BOX,
+        dict(BATCHES, value_function=TINY, discriminator=JUDGE, gate_hidden_sizes=2, eval_every=40, eval_episodes=1),
+    ),
+    "airl-ppo": (
+        2,
+        AIRL,
+        DISCRETE,
+        dict(BATCHES, algo="ppo", value_function="LinearVF", discriminator=JUDGE, warm_start=True, patience=1),
+    ),
+    "bgail-acktr": (1, BayesianGAIL, DISCRETE, dict(BATCHES, algo="acktr", cold_iter=1, discriminator=JUDGE)),
+    "gail-ddpg": (
+        2,
+        GAIL,
+        BOX,
+        {
+            **SAMPLING,
+            **REPLAY,
+            "algo": "ddpg",
+            "algo.batch_size": 8,
+            "qf_hidden_sizes": 3,
+            "prioritized_replay": True,
+            "discriminator": JUDGE,
+        },
+    ),
+    "bc": (1, BC, BOX, dict(max_pathlength=10)),
+    "curiosity-a3c": (
+        2,
+        Curiosity,
+        DISCRETE,
+        dict(BATCHES, algo="a3c", n_steps=5, random_steps=20, discriminator=dict(TINY, feature_hidden_sizes=3)),
+    ),
+    "ppoc": (1, None, BOX, dict(BATCHES, algo="ppoc")),
+    "acktr": (2, None, BOX, dict(BATCHES, algo="acktr", value_function=dict(TINY, updates=6))),
+}
+
+
+def answers(policy, reward):
+    """What a run's policy and reward say about one fixed transition."""
+    observation = np.linspace(-0.4, 0.2, policy.spaces.observation.size, dtype=np.float32)
+    policy.seed(0)
+    policy.reset()
+    action, info = policy.act(observation, deterministic=True)
+    values = {"action": action, **{name: info[name] for name in info if name.startswith("action_dist")}}
+    if reward:
+        values["reward"] = reward(observation, action, -observation)
+    return {name: np.ravel(value).tolist() for name, value in values.items()}
+
+
+def reward_of(model):
+    return LearnedReward(model.discriminator) if hasattr(model, "discriminator") else None
+
+
+def train(name):
+    _, method, env, settings = RUNS[name]
+    settings = {**settings, "policy": TINY}
+    if method is None:
+        model = Assembly(env, settings).make_algo()
+    elif method is Curiosity:
+        model = method(env, **settings)
+    else:
+        experts = load_expert_rollouts(bundled_demonstrations(env), max_traj_len=10, num_expert_rollouts=2)
+        model = method(env, [{**path, "source": env} for path in experts], **settings)
+    model.learn(10_000, lambda row: row["Iteration"] < (1 if method is BC else 4), progress=False)
+    if method is OptionGAN:
+        model.rebuild_net(1, stop_old_option_gradients=True)
+    return model
+
+
+def main(folder):
+    major = int(tensorflow().__version__[0])
+    runs = [folder / name for name in RUNS if RUNS[name][0] == major]
+    for run in runs:
+        if run.exists():
+            sys.exit(f"{run} exists, and a fixture must never change. Name a new folder.")
+    for run in runs:
+        with train(run.name) as model, tempfile.TemporaryDirectory() as scratch:
+            model.save(scratch)
+            run.mkdir(parents=True)
+            # Not the events, whose name holds the machine's.
+            for path in pathlib.Path(scratch).iterdir():
+                if path.suffix in (".npz", ".json", ".csv"):
+                    (run / path.name).write_bytes(path.read_bytes())
+            (run / "answers.json").write_text(json.dumps(answers(model.policy, reward_of(model))) + "\n")
+
+
+if __name__ == "__main__":
+    main(pathlib.Path(sys.argv[1]))
