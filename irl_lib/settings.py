@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import difflib
 import math
 import numbers
-from typing import Any, Callable, ClassVar, Iterable, NamedTuple
+from typing import Any, Callable, ClassVar, Iterable, Iterator, NamedTuple
 
 from irl_lib.errors import UsageError
+
+_stored: contextvars.ContextVar[tuple[tuple[str, Any], ...]] = contextvars.ContextVar("stored", default=())
 
 
 class Setting(NamedTuple):
@@ -87,6 +91,16 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"Unknown {kind} '{name}'." + (f" Did you mean '{nearest[0]}'?" if nearest else ""))
 
 
+@contextlib.contextmanager
+def from_file(settings: dict[str, Any]) -> Iterator[None]:
+    """Within this block these values are never refused as unused: they may be an earlier version's defaults."""
+    token = _stored.set(tuple((key.rpartition(".")[2], value) for key, value in settings.items()))
+    try:
+        yield
+    finally:
+        _stored.reset(token)
+
+
 class Configurable:
     """Takes its settings as keywords, and keeps them as attributes.
 
@@ -144,7 +158,8 @@ class Configurable:
     def refuse_changed(self, names: Iterable[str], needs: str) -> None:
         """Refuse other values than the defaults, for settings that would be ignored without what they need."""
         for name in names:
-            if getattr(self, name) != self.declared_settings()[name].default:
+            value = getattr(self, name)
+            if value != self.declared_settings()[name].default and (name, value) not in _stored.get():
                 raise UsageError(f"{name} needs {needs}.")
 
     def get_settings(self) -> dict[str, Any]:

@@ -34,7 +34,7 @@ Stats = Dict[str, Any]
 _DEFAULT_ACTORS = 2
 _ENVS_PER_ACTOR = 8
 _IN_UNITS = {f"{measure}{name}" for measure in ("Min", "Mean", "Max") for name in ("Value", "Target")}
-_LEFT_BEHIND = ("samplers", "policy_estimator", "value_estimator", "_gradients", "_briefing", "_best_state", "_lock")
+_LEFT_BEHIND = ("samplers", "policy_estimator", "value_estimator", "_gradients", "_briefing", "_best_state")
 
 
 class A3C(Algorithm):

@@ -14,7 +14,7 @@ from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.runs.checkpoint import leaves, read_checkpoint
 from irl_lib.runs.folder import environment_of, stamp
-from irl_lib.settings import unknown_name
+from irl_lib.settings import from_file, unknown_name
 from irl_lib.state import restore, snapshot
 
 if TYPE_CHECKING:
@@ -91,7 +91,8 @@ def load(run: PathLike, env: Any = None, *, env_kwargs: dict[str, Any] | None = 
 
     state = content["state"]
     model_class = state["trainer"] is not None and Model.subclass_named(content["class"])
-    model = _make(model_class, source, from_groups(content["demos"]), settings)
+    with from_file(config["settings"]):
+        model = _make(model_class, source, from_groups(content["demos"]), settings)
     restore(model.algo, state["algo"])
     if model is not model.algo:
         restore(model, state["trainer"])

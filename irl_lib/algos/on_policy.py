@@ -199,7 +199,7 @@ class OnPolicyAlgorithm(Algorithm):
 
     def __getstate__(self) -> dict[str, Any]:
         """What goes to a learner process: everything but the means to sample and write."""
-        left_behind = dict.fromkeys(("samplers", "after_update", "_learner", "_before_new_gate", "_lock"))
+        left_behind = dict.fromkeys(("samplers", "after_update", "_learner", "_before_new_gate"))
         return {**vars(self), **left_behind, "logger": Logger()}
 
     def get_config(self) -> dict[str, Any]:

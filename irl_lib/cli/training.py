@@ -44,7 +44,7 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from irl_lib.algos.presets import PAPER_STEPS
     from irl_lib.runs.folder import check_unused, claim_numbered, environment_of, read_config
-    from irl_lib.settings import count
+    from irl_lib.settings import count, from_file
 
     config = read_config(args.config) if args.config else {}
     if not (args.env or config):
@@ -63,23 +63,24 @@ def run(args: argparse.Namespace) -> None:
     flags = {name: getattr(args, name) for name in ("algo", "seed", "workers") if getattr(args, name) is not None}
     settings = _merged(config.get("settings", {}), {**_changes(args), **flags})
     _refuse_arguments(args, settings, "experts", "preset")
-    model: Any
-    if method == CURIOSITY:
-        from irl_lib.algos.curiosity import Curiosity
-
-        model = Curiosity(env, env_kwargs=env_kwargs, preset=args.preset, **settings)
-    elif method:
-        from irl_lib.algos.methods import METHODS
-
-        experts = _load_experts(args, config, env, notes)
-        model = METHODS[method](env, experts, env_kwargs=env_kwargs, preset=args.preset, **settings)
-    else:
-        from irl_lib.algos.assembly import Assembly
-
-        model = Assembly(env, settings, env_kwargs=env_kwargs, preset=args.preset).make_algo()
+    experts = _load_experts(args, config, env, notes) if args.command == "imitate" else None
+    with from_file(config.get("settings", {})):
+        model = _make(method, env, experts, settings, env_kwargs=env_kwargs, preset=args.preset)
     model.notes.update(notes)
     name = re.sub(r"[^\w.-]", "-", f"{env}-{method or args.algo or 'trpo'}")
     _learn(model, notes["steps"], args.out or claim_numbered(os.path.join("runs", name)))
+
+
+def _make(method: str | None, env: str, experts: Any, settings: dict[str, Any], **how: Any) -> Any:
+    from irl_lib.algos.assembly import Assembly
+    from irl_lib.algos.curiosity import Curiosity
+    from irl_lib.algos.methods import METHODS
+
+    if method is None:
+        return Assembly(env, settings, **how).make_algo()
+    return (
+        Curiosity(env, **how, **settings) if method == CURIOSITY else METHODS[method](env, experts, **how, **settings)
+    )
 
 
 def _changes(args: argparse.Namespace) -> dict[str, Any]:

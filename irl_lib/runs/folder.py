@@ -17,6 +17,7 @@ from irl_lib.logger import CsvOutput, Logger, Output, PathLike, TextOutput, nami
 from irl_lib.policies.base import Policy
 from irl_lib.runs.files import from_json, read_archive, reading, replacing, to_json, write_archive, writing
 from irl_lib.runs.tensorboard import EVENTS_SUFFIX, TensorBoardOutput
+from irl_lib.settings import from_file
 
 CONFIG, POLICY, DISCRIMINATOR = "config.json", "policy.npz", "discriminator.npz"
 BEST_POLICY, CHECKPOINT, PREVIOUS_CHECKPOINT = "best_policy.npz", "checkpoint.npz", "previous_checkpoint.npz"
@@ -132,8 +133,9 @@ def read_network(run: PathLike, name: str, family: Any, network_class: Any = Non
     with reading(run, name) as path:
         header, state = read_archive(path)
         observation, action, max_pathlength = header["spaces"]
-        network = (network_class or family.subclass_named(header["class"]))(**header["settings"])
-        network.setup(Spaces(Space(observation), Space(action), max_pathlength), np.random.default_rng())
+        with from_file(header["settings"]):
+            network = (network_class or family.subclass_named(header["class"]))(**header["settings"])
+            network.setup(Spaces(Space(observation), Space(action), max_pathlength), np.random.default_rng())
         network.set_state(state)
     return network
 

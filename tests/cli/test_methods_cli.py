@@ -110,3 +110,14 @@ def test_demonstrations_without_actions_are_named_where_actions_are_needed(flags
 )
 def test_a_pair_that_cannot_work_is_refused_in_one_line_with_advice(command, advice, tmp_path, capsys):
     assert advice in refusal(capsys, tmp_path, command)
+
+
+def test_an_earlier_versions_default_for_an_unused_setting_is_not_refused(tmp_path, capsys):
+    assert cli(f"imitate CartPole-v1 --steps 100 --workers 0 --set {BATCH} {SMALL} --out", tmp_path / "old") == 0
+    config = json.loads((tmp_path / "old" / "config.json").read_text())
+    config["settings"]["trainer.patience"] += 1
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert cli("imitate --config", tmp_path / "config.json", "--out", tmp_path / "new") == 0
+    assert cli("resume --steps 200", tmp_path / "new") == 0
+    assert cli("imitate --set patience=3 --config", tmp_path / "config.json", "--out", tmp_path / "other") == 2
+    assert "patience needs warm_start=True" in capsys.readouterr().err
