@@ -130,7 +130,9 @@ def _make_by_id(package: str, env_id: str, env_kwargs: dict[str, Any]) -> Any:
         advice = " irl_lib's 'mujoco' extra brings it." if "[mujoco]" in str(error) else ""
         raise UsageError(f"{env_id} needs a package that is missing: {_one_line(error)}{advice}") from error
     except module.error.Error as error:
-        raise UsageError(f"Cannot make the environment '{env_id}': {_one_line(error)}") from error
+        unknown = isinstance(error, module.error.UnregisteredEnv)
+        advice = " If it is your own, import it first (--import MODULE)." if unknown else ""
+        raise UsageError(f"Cannot make the environment '{env_id}': {_one_line(error)}{advice}") from error
     except (TypeError, ValueError) as error:
         if not env_kwargs:
             raise

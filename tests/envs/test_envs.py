@@ -232,3 +232,8 @@ def test_mujocos_warnings_go_to_the_log_and_not_to_the_terminal_or_a_stray_file(
     result = run_script(source, tmp_path)
     assert (result.stdout, result.stderr) == ("False\nTrue\n", "")
     assert [file.name for file in tmp_path.iterdir()] == ["script.py"]
+
+
+def test_an_unknown_id_gets_the_advice_to_import_it():
+    with pytest.raises(UsageError, match="--import MODULE"):
+        EnvSource("Unregistered-v0")
