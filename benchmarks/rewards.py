@@ -24,8 +24,6 @@ from irl_lib import load_expert_rollouts
 from irl_lib.algos import AIRL, BC, BayesianGAIL, Curiosity, OptionGAN
 from irl_lib.demos import record_rollouts
 
-WARM_STEPS = 100_000
-
 
 def imitate(method: Any, env: str, steps: int, seed: int, **settings: Any) -> dict[str, Any]:
     with method(env, load_expert_rollouts(DEMOS / TASKS[env].demos), seed=seed, workers=0, **settings) as model:
@@ -118,9 +116,8 @@ def _imitation(method: Any, env: str, steps: int, **settings: Any) -> Callable[[
 
 JOBS: dict[str, Callable[[int], dict[str, Any]]] = {
     **{f"bc-{env}": _imitation(BC, f"{env}-v4", 400_000) for env in ("Hopper", "HalfCheetah", "Walker2d")},
-    "warm-Hopper": _imitation(OptionGAN, "Hopper-v4", WARM_STEPS, warm_start=True),
-    "cold-Hopper": _imitation(OptionGAN, "Hopper-v4", WARM_STEPS),
-    "cold-twice-Hopper": _imitation(OptionGAN, "Hopper-v4", 2 * WARM_STEPS),
+    **{f"warm-{k}k": _imitation(OptionGAN, "Hopper-v4", 1000 * k, warm_start=True) for k in (48, 100)},
+    **{f"cold-{k}k": _imitation(OptionGAN, "Hopper-v4", 1000 * k) for k in (100, 200)},
     "curiosity-MountainCar": explore,
     "airl-grid": recover_reward,
     "bgail-CartPole": _imitation(BayesianGAIL, "CartPole-v1", 100_000),

@@ -40,7 +40,7 @@ class AdversarialTrainer(RewardTrainer, Imitator):
     absorbing_states: bool = flag(True)
     max_gate_kl: float | None = optional(positive(0.01))
     warm_start: bool = flag(False)
-    warm_up_iterations: int = count(3, least=0)
+    warm_up_iterations: int = count(5, least=0)
 
     checkpointed = ("absorbing", "reward_scale", "_rng", "_warm_start")
 

@@ -28,9 +28,9 @@ class CloningSettings(Configurable):
 
     clone_learning_rate: float = positive(1e-3)
     clone_batch_size: int = count(64)
-    clone_min_std: float = positive(0.2)
+    clone_min_std: float = positive(0.05)
     validation_share: float = number(0.1, 0, 0.9)
-    patience: int = count(10)
+    patience: int = count(40)
 
 
 def check_densities(policy: Policy, method: str, otherwise: str = "the method gail") -> None:
