@@ -43,14 +43,11 @@ def add_result(path: pathlib.Path, result: dict[str, Any]) -> None:
     print(result, flush=True)
 
 
-def missing(runs: list[dict[str, Any]], path: pathlib.Path) -> list[dict[str, Any]]:
-    return [key for key in runs if not any(key.items() <= row.items() for row in read_results(path))]
-
-
 def run_missing(run: Callable[..., dict[str, Any]], runs: list[dict[str, Any]], path: pathlib.Path, jobs: int) -> None:
     """Call `run(**key)` in `jobs` processes for each key that the file lacks, and add the key with its result."""
+    missing = [key for key in runs if not any(key.items() <= row.items() for row in read_results(path))]
     with concurrent.futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        futures = {pool.submit(run, **key): key for key in missing(runs, path)}
+        futures = {pool.submit(run, **key): key for key in missing}
         for future in concurrent.futures.as_completed(futures):
             add_result(path, {**futures[future], **future.result()})
 

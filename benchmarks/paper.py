@@ -8,24 +8,25 @@ python benchmarks/paper.py show         print the tables and draw the figure, fr
 from __future__ import annotations
 
 import argparse
+import functools
 import itertools
-import json
-import pathlib
+import shutil
 from typing import Any
 
 import numpy as np
-from common import DEMOS, RESULTS, ROOT, TASKS, missing, print_row, read_results, run_missing
+from common import DEMOS, RESULTS, ROOT, TASKS, print_row, read_results, run_missing
 
-from irl_lib import load, load_expert_rollouts
+from irl_lib import load, load_expert_rollouts, load_policy
 from irl_lib.algos import GAIL, PPO, OptionGAN
 from irl_lib.algos.presets import PAPER_STEPS
-from irl_lib.demos import record_rollouts, save_rollouts
+from irl_lib.demos import record_rollouts
 from irl_lib.envs.gravity import SCALES
 
 STEPS = {"Hopper": 600_000, "HalfCheetah": 500_000, "Walker2d": 1_200_000}
-EXPERT_STEPS = 1_000_000
+EXPERT_STEPS, ADAPTING_STEPS = 1_000_000, 300_000
 WORK = ROOT / "runs" / "paper"
 TABLE, EXPERTS, CURVES = (RESULTS / f"paper{name}.jsonl" for name in ("", "_experts", "_curves"))
+POLICIES = RESULTS / "paper_experts"
 OPTIONS = (1, 2, 4)
 # name: (transfer, what the discriminator sees, numbers of options, seeds)
 PARTS = {
@@ -37,26 +38,31 @@ PARTS = {
 GOALS = {"Hopper": (0.99, 0.95), "HalfCheetah": (0.89, 0.53), "Walker2d": (0.77, 0.93)}
 
 
-def demos_file(task: str, gravity: str) -> pathlib.Path:
-    return WORK / f"{task}Gravity{gravity}.npz"
+def train_experts(task: str) -> dict[str, Any]:
+    """From scratch, PPO only learns to lunge under high gravity. So each expert goes on from a milder gravity's."""
+    with PPO(f"{task}-v4", workers=0) as model:
+        model.learn(EXPERT_STEPS, progress=False).save(WORK / task)
+    scores = {}
+    for gravities in (("ThreeQuarters", "Half"), ("OneAndQuarter", "OneAndHalf")):
+        policy = load_policy(WORK / task)
+        for gravity in gravities:
+            with PPO(f"{task}Gravity{gravity}-v4", policy, workers=0) as model:
+                model.learn(ADAPTING_STEPS, progress=False).save(WORK / f"{task}{gravity}")
+            POLICIES.mkdir(exist_ok=True)
+            shutil.copy(WORK / f"{task}{gravity}" / "policy.npz", POLICIES / f"{task}{gravity}.npz")
+            scores[gravity] = round(float(np.mean([path["rewards"].sum() for path in record(task, gravity)])), 1)
+    return scores
 
 
-def train_expert(task: str, gravity: str) -> dict[str, Any]:
-    env = f"{task}Gravity{gravity}-v4"
-    with PPO(env, workers=0) as model:
-        policy = model.learn(EXPERT_STEPS, progress=False).policy
-    paths = record_rollouts(env, lambda seen: policy.act(seen, deterministic=True)[0], 10)
-    save_rollouts(demos_file(task, gravity), paths)
-    return {"return": round(float(np.mean([path["rewards"].sum() for path in paths])), 1)}
+@functools.lru_cache(maxsize=None)
+def record(task: str, gravity: str) -> list[dict[str, Any]]:
+    """The policies are kept instead of their recordings, which are larger."""
+    policy = load_policy(POLICIES / f"{task}{gravity}.npz")
+    return record_rollouts(f"{task}Gravity{gravity}-v4", lambda seen: policy.act(seen, deterministic=True)[0], 10)
 
 
 def experts(args: argparse.Namespace) -> None:
-    # The recordings are too large to commit, so a result without its file is made again.
-    rows = read_results(EXPERTS)
-    kept = [row for row in rows if row["task"] not in args.tasks or demos_file(row["task"], row["gravity"]).exists()]
-    if kept != rows:
-        EXPERTS.write_text("".join(f"{json.dumps(row)}\n" for row in kept))
-    run_missing(train_expert, [dict(task=t, gravity=g) for t in args.tasks for g in SCALES], EXPERTS, args.jobs)
+    run_missing(train_experts, [dict(task=task) for task in args.tasks], EXPERTS, args.jobs)
 
 
 def returns(model: Any) -> dict[str, float]:
@@ -65,9 +71,12 @@ def returns(model: Any) -> dict[str, float]:
 
 
 def imitate(task: str, transfer: bool, inputs: str, options: int, steps: int, seed: int) -> dict[str, Any]:
-    files = [demos_file(task, gravity) for gravity in SCALES] if transfer else DEMOS / TASKS[f"{task}-v4"].demos
+    if transfer:
+        demos = [path for gravity in SCALES for path in record(task, gravity)]
+    else:
+        demos = load_expert_rollouts(DEMOS / TASKS[f"{task}-v4"].demos)
     method, more = (GAIL, {}) if options == 1 else (OptionGAN, {"num_options": options})
-    with method(f"{task}-v4", load_expert_rollouts(files), inputs=inputs, seed=seed, workers=0, **more) as model:
+    with method(f"{task}-v4", demos, inputs=inputs, seed=seed, workers=0, **more) as model:
         return returns(model.learn(steps, progress=False))
 
 
@@ -75,7 +84,7 @@ def table(args: argparse.Namespace) -> None:
     for transfer, inputs, options, seeds in map(PARTS.get, args.parts):
         cells = itertools.product([seed for seed in args.seeds if seed < seeds], args.tasks, options)
         runs = [dict(task=t, transfer=transfer, inputs=inputs, options=k, steps=STEPS[t], seed=s) for s, t, k in cells]
-        if transfer and missing(runs, TABLE):
+        if transfer:
             experts(args)
         run_missing(imitate, runs, TABLE, args.jobs)
     print_tables()
@@ -121,9 +130,8 @@ def print_tables() -> None:
     print()
     print_row("Experts for transfer", *(f"{scale} g" for scale in SCALES.values()))
     print_row(*["---"] * 5)
-    known = {(row["task"], row["gravity"]): round(row["return"]) for row in read_results(EXPERTS)}
-    for task in GOALS:
-        print_row(task, *(known.get((task, gravity), "") for gravity in SCALES))
+    for scores in read_results(EXPERTS):
+        print_row(scores["task"], *(round(scores[gravity]) for gravity in SCALES))
 
 
 def draw_curves() -> None:
