@@ -40,14 +40,17 @@ def run(algo: str, env: str, seed: int) -> dict[str, Any]:
     with ALGOS[algo](env, seed=seed, workers=None if algo == "a3c" else 0) as model:
         model.learn(steps, progress=False)
         result = {"steps": steps, "return": round(model.evaluate()["mean_return"], 1)}
-    if algo == "ppoc":
-        result["first_option"] = round(statistics.mean(row["OptionShare_0"] for row in model.history[-8:]), 3)
-    return result
+    return {**result, **option_use(model.history)} if algo == "ppoc" else result
+
+
+def option_use(history: list[dict[str, Any]]) -> dict[str, float]:
+    return {"first_option": round(statistics.mean(row["OptionShare_0"] for row in history[-8:]), 3)}
 
 
 def option_length(dc: float, seed: int) -> dict[str, Any]:
     with ALGOS["ppoc"]("CartPole-v1", dc=dc, seed=seed, workers=0) as model:
-        return {"length": round(model.learn(200_000, progress=False).history[-1]["OptionLength"], 1)}
+        history = model.learn(200_000, progress=False).history
+    return {"length": round(history[-1]["OptionLength"], 1), **option_use(history)}
 
 
 def print_table(results: list[dict[str, Any]]) -> None:
