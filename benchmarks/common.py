@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import concurrent.futures
 import json
 import multiprocessing
@@ -30,6 +31,15 @@ TASKS = {
     "MountainCar-v0": Task("openai-imitation/trajs_mountaincar.h5", 500_000, -115, 50),
     "InvertedPendulum-v5": Task("opolo/inverted_pendulum.npz", 200_000, 950),
 }
+
+
+def table_parser(description: str, results: str, seeds: int) -> argparse.ArgumentParser:
+    """The flags of a script that fills a table by `run_missing`."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(seeds))
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--results", type=pathlib.Path, default=RESULTS / results)
+    return parser
 
 
 def read_results(path: pathlib.Path) -> list[dict[str, Any]]:

@@ -5,13 +5,11 @@ python benchmarks/forward.py --algos trpo ppo --envs CartPole-v1 Hopper-v5 --see
 
 from __future__ import annotations
 
-import argparse
 import itertools
-import pathlib
 import statistics
 from typing import Any
 
-from common import RESULTS, print_row, read_results, run_missing
+from common import RESULTS, print_row, read_results, run_missing, table_parser
 
 from irl_lib.algos.assembly import ALGOS
 
@@ -64,13 +62,10 @@ def print_table(results: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = table_parser(__doc__, "forward.jsonl", seeds=3)
     algos, envs = (list(dict.fromkeys(names)) for names in zip(*CELLS))
     parser.add_argument("--algos", nargs="*", choices=algos, default=algos)
     parser.add_argument("--envs", nargs="*", choices=envs, default=envs)
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--results", type=pathlib.Path, default=RESULTS / "forward.jsonl")
     parser.add_argument(
         "--dc", nargs="+", type=float, help="instead: the length of option-critic's options on CartPole"
     )

@@ -5,13 +5,11 @@ python benchmarks/imitation.py --envs Hopper-v4 --methods optiongan gail constan
 
 from __future__ import annotations
 
-import argparse
 import itertools
-import pathlib
 from typing import Any
 
 import numpy as np
-from common import DEMOS, RESULTS, TASKS, print_row, read_results, run_missing
+from common import DEMOS, TASKS, print_row, read_results, run_missing, table_parser
 
 from irl_lib import load_expert_rollouts
 from irl_lib.algos import GAIL, OptionGAN
@@ -57,12 +55,9 @@ def print_table(results: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = table_parser(__doc__, "imitation.jsonl", seeds=5)
     parser.add_argument("--envs", nargs="*", choices=TASKS, default=list(TASKS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["optiongan"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--results", type=pathlib.Path, default=RESULTS / "imitation.jsonl")
     args = parser.parse_args()
     keys = itertools.product(args.seeds, args.methods, args.envs)
     run_missing(run, [dict(env=env, method=method, seed=seed) for seed, method, env in keys], args.results, args.jobs)

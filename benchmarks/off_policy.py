@@ -5,13 +5,11 @@ python benchmarks/off_policy.py --envs HalfCheetah-v4 Hopper-v4 --methods gail o
 
 from __future__ import annotations
 
-import argparse
 import itertools
-import pathlib
 import statistics
 from typing import Any
 
-from common import DEMOS, RESULTS, TASKS, print_row, read_results, run_missing
+from common import DEMOS, TASKS, print_row, read_results, run_missing, table_parser
 
 from irl_lib import load_expert_rollouts
 from irl_lib.algos.methods import METHODS
@@ -43,12 +41,9 @@ def print_table(results: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = table_parser(__doc__, "off_policy.jsonl", seeds=3)
     parser.add_argument("--envs", nargs="*", choices=(*ENVS, "Walker2d-v4"), default=ENVS)
     parser.add_argument("--methods", nargs="+", choices=("gail", "optiongan"), default=["gail"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--results", type=pathlib.Path, default=RESULTS / "off_policy.jsonl")
     args = parser.parse_args()
     keys = itertools.product(args.seeds, args.methods, args.envs)
     run_missing(run, [dict(env=env, method=method, seed=seed) for seed, method, env in keys], args.results, args.jobs)

@@ -6,9 +6,7 @@ python benchmarks/rewards.py particles --jobs 1  # with nothing else running
 
 from __future__ import annotations
 
-import argparse
 import functools
-import pathlib
 import subprocess
 import sys
 import tempfile
@@ -17,7 +15,7 @@ from typing import Any, Callable
 
 import gymnasium
 import numpy as np
-from common import DEMOS, RESULTS, TASKS, print_row, read_results, run_missing
+from common import DEMOS, TASKS, print_row, read_results, run_missing, table_parser
 from scipy.special import logsumexp
 
 from irl_lib import load_expert_rollouts
@@ -141,11 +139,8 @@ def print_table(results: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = table_parser(__doc__, "rewards.jsonl", seeds=3)
     parser.add_argument("names", nargs="*", metavar="JOB", help=", ".join(JOBS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--results", type=pathlib.Path, default=RESULTS / "rewards.jsonl")
     args = parser.parse_args()
     for name in set(args.names) - JOBS.keys():
         parser.error(f"there is no job '{name}'")
