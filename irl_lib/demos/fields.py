@@ -47,10 +47,10 @@ def read_fields(data: Mapping[Any, Any]) -> dict[str, Any]:
     return fields
 
 
-def unknown_layout(keys: Iterable[Any], kind: str = "keys") -> DemonstrationError:
-    return DemonstrationError(
-        f"unknown layout, with the {kind} {listing(keys)}. Name the observations 'observations', 'obs' or 'state'."
-    )
+def unknown_layout(
+    keys: Iterable[Any], kind: str = "keys", names: str = "'observations', 'obs' or 'state'"
+) -> DemonstrationError:
+    return DemonstrationError(f"unknown layout, with the {kind} {listing(keys)}. Name the observations {names}.")
 
 
 def listing(names: Iterable[Any]) -> str:

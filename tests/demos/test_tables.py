@@ -63,7 +63,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(saved, variant):
         (CLEAN.replace("obs_1", "obs_0"), "more than one column has the same meaning"),
         (CLEAN + "0,1.0,1.0,1,1.0\n", "rows are not together"),
         ("episode,step,obs\n0,1,0.5\n0,0,0.25\n", "step numbers do not rise"),
-        ("x,y,action\n0.5,1.5,1\n", "unknown layout, with the columns 'x', 'y', 'action'"),
+        ("x,y,action\n0.5,1.5,1\n", "the columns 'x', 'y', 'action'. Name the observations with 'obs_' in front"),
         ("obs_0,obs_1\n", "no rows"),
         ("0,05\n1,5\n", "one number or two"),
         ("#DIV/0!,0.5,1.5\n1.0,2.0,3.0\n", "line 1, column 1 holds '#DIV/0!'"),

@@ -44,7 +44,7 @@ def read(filepath: str, any_header: bool) -> Any:
             if unknown:
                 warnings.warn(f"{filepath}: the columns {listing(unknown)} are not understood.", stacklevel=2)
         elif layout.header and not any_header and not _is_numbering(layout.header):
-            raise unknown_layout(layout.header, "columns")
+            raise unknown_layout(layout.header, "columns", "with 'obs_' in front, as in 'obs_0' or 'obs_angle'")
         arrays = _read_rows(itertools.chain(head[layout.first_row :], file), layout, positions)
     if positions is None:
         return _tidy(arrays["values"], "actions")
