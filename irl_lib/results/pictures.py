@@ -65,7 +65,11 @@ def _on_demonstrations(folder: pathlib.Path) -> list[plots.Panel]:
     def weights(paths: list[Any]) -> np.ndarray:
         return gate(to_transitions(paths, discriminator.spaces, need_actions=False, need_next=False).observations)
 
+    # Pictures get published, so they leave out the folders that all files share.
+    shared = os.path.commonprefix(list(by_file)).rfind(os.sep) + 1  # noqa: RUF071 (commonpath refuses mixed paths)
     return [
         plots.episode_panel(weights(next(iter(by_file.values()))[:1]), "Gate weights along a demonstration"),
-        plots.files_panel({source: weights(paths).mean(axis=0) for source, paths in by_file.items()}),
+        plots.files_panel(
+            {source[shared:] or source: weights(paths).mean(axis=0) for source, paths in by_file.items()}
+        ),
     ]

@@ -46,7 +46,9 @@ def test_runs_are_grouped_by_their_settings_and_give_a_mean_and_standard_error(t
 
 
 def test_a_finished_run_leaves_its_picture_with_the_gate_on_each_demonstration_file(tmp_path):
-    experts = [{**path, "source": f"file$_{index // 3}$.npz"} for index, path in enumerate(point_experts())]
+    experts = [
+        {**path, "source": f"/home/private/file$_{index // 3}$.npz"} for index, path in enumerate(point_experts())
+    ]
     with small_imitator(experts=experts) as model:
         model.log_to(tmp_path)
         model.learn(400, progress=False)
@@ -54,6 +56,7 @@ def test_a_finished_run_leaves_its_picture_with_the_gate_on_each_demonstration_f
     drawn = plot(tmp_path, tmp_path / "plot.svg").read_text().replace("\\", "")
     for text in ("True return", "seconds", "expert", "accuracy", "along a demonstration", "file$_0$", "file$_1$"):
         assert text in drawn
+    assert "private" not in drawn
 
 
 class Drawn(Point):
