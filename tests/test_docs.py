@@ -42,7 +42,8 @@ def test_every_link_leads_somewhere():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             path = page.parent / target if target else page
             assert path.exists(), (page, target)
-            assert not anchor or f"# {anchor.replace('-', ' ')}" in path.read_text(encoding="utf-8").lower()
+            if anchor:
+                assert f"# {anchor.replace('-', ' ')}" in path.read_text(encoding="utf-8").lower().replace("`", "")
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/environments.md", "docs/extending.md", "docs/algorithms.md"])
