@@ -205,7 +205,7 @@ def test_the_absorbing_reward_adds_the_odds_to_the_last_steps_logit():
 
 
 @pytest.mark.parametrize(
-    ("method", "env", "steps", "least"), [(OptionGAN, "CartPole-v1", 32_000, 300), (GAIL, "Pendulum-v1", 200_000, -700)]
+    ("method", "env", "steps", "least"), [(OptionGAN, "CartPole-v1", 32_000, 300), (GAIL, "Pendulum-v1", 200_000, -600)]
 )
 def test_imitation_learns_from_states_alone(method, env, steps, least):
     experts = [{"observations": path["observations"]} for path in load_expert_rollouts(bundled_demonstrations(env))]
