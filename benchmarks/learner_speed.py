@@ -27,7 +27,7 @@ RACES: dict[str, Any] = {
 
 def ours(name: str) -> None:
     """A child that prints what the peers' script prints."""
-    from irl_lib.algos.assembly import Assembly
+    from irl_lib.algos.core.assembly import Assembly
 
     settings, warm, timed, _ = RACES[name]
     with Assembly("Hopper-v5", {"algo": name.lower(), **settings}).make_algo() as model:

@@ -18,7 +18,7 @@ from common import DEMOS, RESULTS, ROOT, TASKS, print_row, read_results, run_mis
 
 from irl_lib import load, load_expert_rollouts, load_policy
 from irl_lib.algos import GAIL, PPO, OptionGAN
-from irl_lib.algos.presets import PAPER_STEPS
+from irl_lib.algos.core.presets import PAPER_STEPS
 from irl_lib.demos import record_rollouts
 from irl_lib.envs.gravity import SCALES
 

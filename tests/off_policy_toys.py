@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
-from irl_lib.algos.ddpg import DDPG
+from irl_lib.algos.rl.ddpg import DDPG
 from irl_lib.policies.deterministic import DeterministicMLPPolicy
 from tests.toys import Point
 

@@ -1,16 +1,19 @@
 """Learners, and the trainers that give them a reward."""
 
-from irl_lib.algos.a3c import A3C
-from irl_lib.algos.acktr import ACKTR
-from irl_lib.algos.adversarial import AdversarialTrainer
-from irl_lib.algos.bc import BC
-from irl_lib.algos.curiosity import Curiosity, CuriosityTrainer
-from irl_lib.algos.ddpg import DDPG
-from irl_lib.algos.estimators import PolicyEstimator, ValueEstimator
-from irl_lib.algos.methods import AIRL, GAIL, BayesianGAIL, OptionGAN
-from irl_lib.algos.option_critic import OptionCritic
-from irl_lib.algos.ppo import PPO
-from irl_lib.algos.trpo import TRPO
+from typing import TYPE_CHECKING
+
+from irl_lib import moved
+from irl_lib.algos.imitation.adversarial import AdversarialTrainer
+from irl_lib.algos.imitation.bc import BC
+from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
+from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, OptionGAN
+from irl_lib.algos.rl.a3c import A3C
+from irl_lib.algos.rl.acktr import ACKTR
+from irl_lib.algos.rl.ddpg import DDPG
+from irl_lib.algos.rl.estimators import PolicyEstimator, ValueEstimator
+from irl_lib.algos.rl.option_critic import OptionCritic
+from irl_lib.algos.rl.ppo import PPO
+from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.workers import mpi
 
 __all__ = [
@@ -31,6 +34,12 @@ __all__ = [
     "PolicyEstimator",
     "ValueEstimator",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        return moved.submodule(__name__, name)
+
 
 # Under an MPI launcher only rank 0 gets past this line, so that the rest of a script runs once.
 mpi.join()

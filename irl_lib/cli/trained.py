@@ -40,7 +40,7 @@ def add_plot_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def plot(args: argparse.Namespace) -> None:
-    from irl_lib.results import pictures
+    from irl_lib.runs import pictures
 
     if args.env_kwargs:
         raise UsageError("plot takes no --env-kwargs.")

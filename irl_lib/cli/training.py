@@ -42,7 +42,7 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from irl_lib.algos.presets import PAPER_STEPS
+    from irl_lib.algos.core.presets import PAPER_STEPS
     from irl_lib.runs.folder import check_unused, claim_numbered, environment_of, read_config
     from irl_lib.settings import count, from_file
 
@@ -72,9 +72,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _make(method: str | None, env: str, experts: Any, settings: dict[str, Any], **how: Any) -> Any:
-    from irl_lib.algos.assembly import Assembly
-    from irl_lib.algos.curiosity import Curiosity
-    from irl_lib.algos.methods import METHODS
+    from irl_lib.algos.core.assembly import Assembly
+    from irl_lib.algos.imitation.curiosity import Curiosity
+    from irl_lib.algos.imitation.methods import METHODS
 
     if method is None:
         return Assembly(env, settings, **how).make_algo()
@@ -101,7 +101,7 @@ def _method(args: argparse.Namespace, saved: str | None) -> str | None:
 
 def _merged(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Of two keys for one setting the later wins, so changes go last. A part with a new class keeps what that has."""
-    from irl_lib.algos.assembly import class_for
+    from irl_lib.algos.core.assembly import class_for
 
     for part in changes.keys() & {key.partition(".")[0] for key in saved if "." in key} & saved.keys():
         if isinstance(changes[part], str):
@@ -130,7 +130,7 @@ def add_resume_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def resume(args: argparse.Namespace) -> None:
-    from irl_lib.algos.checkpoints import load
+    from irl_lib.algos.core.checkpoints import load
 
     if os.path.isfile(args.run):
         raise UsageError(f"{args.run} is a file. Name the run's folder.")

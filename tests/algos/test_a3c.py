@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from irl_lib.algos import AdversarialTrainer, OptionGAN
-from irl_lib.algos.a3c import A3C
-from irl_lib.algos.actor import ActorResult
-from irl_lib.algos.estimators import PolicyEstimator, ValueEstimator
+from irl_lib.algos.rl.a3c import A3C
+from irl_lib.algos.rl.actor import ActorResult
+from irl_lib.algos.rl.estimators import PolicyEstimator, ValueEstimator
 from irl_lib.discriminators import Discriminator
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import TensorFlowOps

@@ -7,8 +7,8 @@ from gymnasium import spaces
 
 from irl_lib import load_policy
 from irl_lib.algos import GAIL, TRPO, AdversarialTrainer
-from irl_lib.algos.acktr import ACKTR
-from irl_lib.algos.assembly import Assembly
+from irl_lib.algos.core.assembly import Assembly
+from irl_lib.algos.rl.acktr import ACKTR
 from irl_lib.demos import record_rollouts
 from irl_lib.discriminators import OptionatedMLPDiscriminator
 from irl_lib.envs.source import EnvSource

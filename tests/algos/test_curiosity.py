@@ -6,8 +6,8 @@ import pytest
 
 from irl_lib import UsageError
 from irl_lib.algos import AdversarialTrainer
-from irl_lib.algos.checkpoints import load
-from irl_lib.algos.curiosity import Curiosity, CuriosityTrainer
+from irl_lib.algos.core.checkpoints import load
+from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
 from irl_lib.discriminators import MLPDiscriminator
 from irl_lib.discriminators.curiosity import ForwardModel
 from irl_lib.nn.backend import tensorflow

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 
-from irl_lib.algos.ddpg import DDPG
+from irl_lib.algos.rl.ddpg import DDPG
 from irl_lib.nn.ops import TensorFlowOps
 from irl_lib.nn.params import flatten, under_prefix
 from irl_lib.policies.deterministic import DeterministicMLPPolicy, GatedDeterministicMLPPolicy

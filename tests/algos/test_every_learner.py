@@ -6,7 +6,7 @@ import pytest
 
 from irl_lib import UsageError, load, load_policy
 from irl_lib.algos import GAIL, OptionGAN
-from irl_lib.algos.assembly import ALGOS, Assembly
+from irl_lib.algos.core.assembly import ALGOS, Assembly
 from irl_lib.cli.main import main
 from irl_lib.samplers import evaluate_policy
 from tests.toys import Point, point_experts, same_future
@@ -70,7 +70,7 @@ def test_step_takes_a_processor_given_paths_and_more_passes(trained):
 @every_learner
 @pytest.mark.parametrize("command", ["train", "imitate"])
 def test_it_runs_from_the_command_line(name, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("irl_lib.algos.model.plot", lambda folder: None)  # it would take most of the time
+    monkeypatch.setattr("irl_lib.algos.core.model.plot", lambda folder: None)  # it would take most of the time
     small_reward = {"gradient_penalty_weight": 0, "discriminator.hidden_sizes": []}
     settings = {**settings_for(name), "policy.hidden_sizes": [], **(small_reward if command == "imitate" else {})}
     pairs = [f"{key}={json.dumps(value)}" for key, value in settings.items() if key != "algo"]

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from irl_lib.algos import TRPO
-from irl_lib.algos.ddpg import DDPG
+from irl_lib.algos.rl.ddpg import DDPG
 from irl_lib.errors import UsageError
 from irl_lib.policies import GaussianMLPPolicy
 from irl_lib.policies.deterministic import DeterministicMLPPolicy

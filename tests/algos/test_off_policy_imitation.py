@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from irl_lib.algos import GAIL, AdversarialTrainer, OptionGAN
-from irl_lib.algos.ddpg import DDPG
+from irl_lib.algos.rl.ddpg import DDPG
 from irl_lib.demos import record_rollouts
 from irl_lib.discriminators import Discriminator
 from irl_lib.errors import UsageError

@@ -6,7 +6,7 @@ from scipy import stats
 
 from irl_lib import UsageError, WorkerError
 from irl_lib.algos import TRPO
-from irl_lib.algos.learner import Learner
+from irl_lib.algos.core.learner import Learner
 from irl_lib.nn import tensorflow
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.policies import GatedGaussianMLPPolicy, GaussianMLPPolicy, MLPValueFunction

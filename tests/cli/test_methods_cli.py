@@ -26,7 +26,7 @@ def progress(run):
 
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):
-    monkeypatch.setattr("irl_lib.algos.model.plot", lambda _: None)  # a picture takes longer than these runs
+    monkeypatch.setattr("irl_lib.algos.core.model.plot", lambda _: None)  # a picture takes longer than these runs
 
 
 @pytest.fixture(scope="module")

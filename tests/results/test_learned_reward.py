@@ -12,7 +12,7 @@ from irl_lib.algos import AIRL, GAIL, BayesianGAIL, Curiosity, OptionGAN
 from irl_lib.demos import record_rollouts
 from irl_lib.discriminators import MLPDiscriminator
 from irl_lib.envs.spaces import Space, Spaces
-from irl_lib.results.learned_reward import LearnedReward
+from irl_lib.runs.learned_reward import LearnedReward
 from tests.toys import ROOT, Point, point_experts, run_script, sized, small_trpo
 
 OLD_RUN = ROOT / "tests" / "runs" / "format-1"

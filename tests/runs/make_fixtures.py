@@ -12,10 +12,10 @@ import numpy as np
 
 from irl_lib import load_expert_rollouts
 from irl_lib.algos import AIRL, BC, GAIL, BayesianGAIL, Curiosity, OptionGAN
-from irl_lib.algos.assembly import Assembly
+from irl_lib.algos.core.assembly import Assembly
 from irl_lib.demos import bundled_demonstrations
 from irl_lib.nn import tensorflow
-from irl_lib.results.learned_reward import LearnedReward
+from irl_lib.runs.learned_reward import LearnedReward
 
 BOX, DISCRETE = "Pendulum-v1", "CartPole-v1"
 SAMPLING = dict(workers=0, n_envs=2, max_pathlength=10)

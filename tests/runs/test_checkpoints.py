@@ -264,7 +264,7 @@ def test_a_run_on_another_thread_saves_too(tmp_path):
 KILLED = """
 import csv, os, random, signal, time
 from irl_lib import load
-from irl_lib.algos import on_policy
+from irl_lib.algos.rl import on_policy
 from irl_lib.runs.tensorboard import TensorBoardOutput
 
 # Without TensorFlow a fork is safe, and nearly all of a run's time goes to writing.

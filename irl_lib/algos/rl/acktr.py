@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from irl_lib.algos.acktr_base import ActorCriticAlgorithm, predicts_values
+from irl_lib.algos.rl.acktr_base import ActorCriticAlgorithm, predicts_values
 from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
@@ -24,7 +24,7 @@ from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import choice, count, flag, number, optional, positive
 
 if TYPE_CHECKING:
-    from irl_lib.algos.trainer import RewardTrainer
+    from irl_lib.algos.core.trainer import RewardTrainer
 
 #: What None stands for: with discrete actions, with discrete actions on images, and with Box actions.
 DEFAULTS: dict[str, tuple[Any, Any, Any]] = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from irl_lib.algos.ppo import PPO
+from irl_lib.algos.rl.ppo import PPO
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps

@@ -9,7 +9,7 @@ from irl_lib.state import snapshot
 from irl_lib.workers.tasks import LearnerResult, Worker
 
 if TYPE_CHECKING:
-    from irl_lib.algos.base import Algorithm
+    from irl_lib.algos.core.algorithm import Algorithm
 
 
 class Learner(Worker):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from irl_lib.algos.on_policy import OnPolicyAlgorithm
+from irl_lib.algos.rl.on_policy import OnPolicyAlgorithm
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import under_prefix, with_prefix

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Callable, Dict
 
 import numpy as np
 
-from irl_lib.algos.acktr_base import predicts_values
-from irl_lib.algos.actor import Actor, ActorResult, ActorTask, Briefing, Gradients, join_pieces, prepare_batch
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.estimators import PolicyEstimator, ValueEstimator
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.rl.acktr_base import predicts_values
+from irl_lib.algos.rl.actor import Actor, ActorResult, ActorTask, Briefing, Gradients, join_pieces, prepare_batch
+from irl_lib.algos.rl.estimators import PolicyEstimator, ValueEstimator
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
@@ -26,7 +26,7 @@ from irl_lib.workers import mpi
 from irl_lib.workers.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from irl_lib.algos.trainer import RewardTrainer
+    from irl_lib.algos.core.trainer import RewardTrainer
 
 Stats = Dict[str, Any]
 

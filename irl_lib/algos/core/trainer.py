@@ -8,9 +8,9 @@ from typing import Any, Callable, ClassVar, List
 
 import numpy as np
 
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.cloning import CloningSettings
-from irl_lib.algos.model import Model, settings_of
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.model import Model, settings_of
+from irl_lib.algos.imitation.cloning import CloningSettings
 from irl_lib.demos.layouts import check_paths
 from irl_lib.demos.transitions import Transitions, to_transitions
 from irl_lib.discriminators.base import Discriminator

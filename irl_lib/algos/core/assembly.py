@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from irl_lib.algos.a3c import A3C
-from irl_lib.algos.acktr import ACKTR
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.ddpg import DDPG
-from irl_lib.algos.option_critic import OptionCritic
-from irl_lib.algos.ppo import PPO
-from irl_lib.algos.presets import preset_settings, still_applies
-from irl_lib.algos.trpo import TRPO
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.presets import preset_settings, still_applies
+from irl_lib.algos.rl.a3c import A3C
+from irl_lib.algos.rl.acktr import ACKTR
+from irl_lib.algos.rl.ddpg import DDPG
+from irl_lib.algos.rl.option_critic import OptionCritic
+from irl_lib.algos.rl.ppo import PPO
+from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError

@@ -18,7 +18,7 @@ from irl_lib.settings import from_file, unknown_name
 from irl_lib.state import restore, snapshot
 
 if TYPE_CHECKING:
-    from irl_lib.algos.model import Model
+    from irl_lib.algos.core.model import Model
 
 #: The settings that do not decide what has been learned, so that `load` may change them.
 CHANGEABLE = (
@@ -76,7 +76,7 @@ def load(run: PathLike, env: Any = None, *, env_kwargs: dict[str, Any] | None = 
     Files never import code. So import your own classes first, or pass them (`algo=MyTRPO`), and pass `env` again
     if it was a function or an instance. `changes` may also hold `workers` and the other settings in `CHANGEABLE`.
     """
-    from irl_lib.algos.model import Model
+    from irl_lib.algos.core.model import Model
 
     folder = pathlib.Path(run).expanduser().resolve()
     origin = folder, stamp(folder)
@@ -118,7 +118,7 @@ def _settings(saved: dict[str, Any], unsaved: list[str], changes: dict[str, Any]
 
 
 def _make(model_class: Any, source: EnvSource, experts: list[Any], settings: dict[str, Any]) -> Any:
-    from irl_lib.algos.assembly import Assembly
+    from irl_lib.algos.core.assembly import Assembly
 
     if not model_class:
         return Assembly(source, settings).make_algo()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.cloning import Cloner
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import flatten
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from irl_lib.algos.absorbing import AbsorbingStates
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.cloning import Cloner, CloningSettings, check_densities
-from irl_lib.algos.trainer import Imitator, RewardTrainer, Scorer
-from irl_lib.algos.warm_start import WarmStart
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.trainer import Imitator, RewardTrainer, Scorer
+from irl_lib.algos.imitation.absorbing import AbsorbingStates
+from irl_lib.algos.imitation.cloning import Cloner, CloningSettings, check_densities
+from irl_lib.algos.imitation.warm_start import WarmStart
 from irl_lib.demos.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, row_names, transition_rows
 from irl_lib.discriminators.policy_term import clipped_log_probs

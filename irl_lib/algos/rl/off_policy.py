@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 
 import numpy as np
 
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.off_policy_imitation import pool_paths
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.rl.off_policy_imitation import pool_paths
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY
@@ -28,7 +28,7 @@ from irl_lib.settings import Setting, count, flag, number, optional, positive
 from irl_lib.workers.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from irl_lib.algos.trainer import RewardTrainer
+    from irl_lib.algos.core.trainer import RewardTrainer
 
 _MEASURES: dict[str, Any] = {"Average": np.mean, "Std": np.std, "Max": np.max, "Min": np.min}
 _EVALUATION_SEEDS = 2**32

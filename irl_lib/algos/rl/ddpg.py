@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irl_lib.algos.critics import FailureCritic, MonteCarloCritic, QNetwork
-from irl_lib.algos.off_policy import OffPolicyAlgorithm
-from irl_lib.algos.off_policy_imitation import learned_rewards
+from irl_lib.algos.rl.critics import FailureCritic, MonteCarloCritic, QNetwork
+from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
+from irl_lib.algos.rl.off_policy_imitation import learned_rewards
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import half_squared_kernels
@@ -26,7 +26,7 @@ from irl_lib.samplers.paths import Path
 from irl_lib.settings import count, flag, number, optional, positive, sizes
 
 if TYPE_CHECKING:
-    from irl_lib.algos.trainer import RewardTrainer
+    from irl_lib.algos.core.trainer import RewardTrainer
 
 
 class DDPG(OffPolicyAlgorithm):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from irl_lib.algos.assembly import Assembly
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.cloning import Cloner
-from irl_lib.algos.trainer import Imitator
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.assembly import Assembly
+from irl_lib.algos.core.trainer import Imitator
+from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.errors import UsageError
 from irl_lib.logger import Row
 from irl_lib.samplers.paths import Path

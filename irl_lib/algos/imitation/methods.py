@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from irl_lib.algos.adversarial import AdversarialTrainer
-from irl_lib.algos.assembly import Assembly
-from irl_lib.algos.bc import BC
+from irl_lib.algos.core.assembly import Assembly
+from irl_lib.algos.imitation.adversarial import AdversarialTrainer
+from irl_lib.algos.imitation.bc import BC
 from irl_lib.discriminators import Discriminator, MLPDiscriminator, OptionatedMLPDiscriminator
 from irl_lib.discriminators.airl import AIRLDiscriminator
 from irl_lib.discriminators.bayesian import TransitionClassifier

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 
 import numpy as np
 
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.learner import Learner
-from irl_lib.algos.model import settings_of
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.learner import Learner
+from irl_lib.algos.core.model import settings_of
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError, WorkerError
 from irl_lib.logger import Logger
@@ -27,7 +27,7 @@ from irl_lib.workers.threads import one_blas_thread
 from irl_lib.workers.transports import ProcessTransport, Transport, can_start_processes
 
 if TYPE_CHECKING:
-    from irl_lib.algos.trainer import RewardTrainer
+    from irl_lib.algos.core.trainer import RewardTrainer
 
 _WHOLE_EPISODE_ENVS = 5
 _LEARNER_FIELDS = ("baseline", "advantage", "returns", "lambda_returns")

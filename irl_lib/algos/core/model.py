@@ -8,15 +8,15 @@ import time
 import warnings
 from typing import Any, Callable, ClassVar, Iterator, TypeVar
 
-from irl_lib.algos.checkpoints import checkpoint_content, load
-from irl_lib.algos.interrupts import Interrupts
+from irl_lib.algos.core.checkpoints import checkpoint_content, load
+from irl_lib.algos.core.interrupts import Interrupts
 from irl_lib.errors import UsageError
 from irl_lib.logger import Logger, PathLike, Row, naming_a_full_disk
-from irl_lib.results.pictures import plot
 from irl_lib.runs import folder as run_folder
 from irl_lib.runs.advice import Adviser
 from irl_lib.runs.checkpoint import write_checkpoint
 from irl_lib.runs.lock import FolderLock
+from irl_lib.runs.pictures import plot
 from irl_lib.runs.progress import Progress
 from irl_lib.settings import Configurable
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from irl_lib.algos.on_policy import OnPolicyAlgorithm
+from irl_lib.algos.rl.on_policy import OnPolicyAlgorithm
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError

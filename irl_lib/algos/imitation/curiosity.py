@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from irl_lib.algos.assembly import Assembly
-from irl_lib.algos.base import Algorithm
-from irl_lib.algos.off_policy import OffPolicyAlgorithm
-from irl_lib.algos.trainer import RewardTrainer, Scorer
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.assembly import Assembly
+from irl_lib.algos.core.trainer import RewardTrainer, Scorer
+from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, transition_rows
 from irl_lib.discriminators.curiosity import ForwardModel
 from irl_lib.errors import UsageError

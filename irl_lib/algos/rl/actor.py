@@ -18,8 +18,8 @@ from irl_lib.samplers.sampler import Sampler
 from irl_lib.workers.tasks import SamplingResult, SamplingTask
 
 if TYPE_CHECKING:
-    from irl_lib.algos.a3c import A3C
-    from irl_lib.algos.trainer import Scorer
+    from irl_lib.algos.core.trainer import Scorer
+    from irl_lib.algos.rl.a3c import A3C
 
 
 class ActorTask(SamplingTask):

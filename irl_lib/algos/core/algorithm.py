@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Iterator, Sequence
 
 import numpy as np
 
-from irl_lib.algos.learner import Learner
-from irl_lib.algos.model import Model, settings_of
+from irl_lib.algos.core.learner import Learner
+from irl_lib.algos.core.model import Model, settings_of
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
@@ -34,7 +34,7 @@ from irl_lib.workers import mpi
 from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingTask
 
 if TYPE_CHECKING:
-    from irl_lib.algos.trainer import RewardTrainer
+    from irl_lib.algos.core.trainer import RewardTrainer
 
 
 def default_policy_class(spaces: Spaces, gated: bool) -> type[Policy]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from irl_lib.algos.on_policy import OnPolicyAlgorithm
+from irl_lib.algos.rl.on_policy import OnPolicyAlgorithm
 from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps

@@ -11,7 +11,7 @@ from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.samplers.replay import ReplayPool
 
 if TYPE_CHECKING:
-    from irl_lib.algos.trainer import RewardTrainer
+    from irl_lib.algos.core.trainer import RewardTrainer
 
 
 def pool_paths(pools: Sequence[ReplayPool], rng: np.random.Generator, samples: int) -> list[Path]:

@@ -1,0 +1,1 @@
+"""The methods that give a learner its reward or its targets, a file each, and what they share."""

@@ -1,0 +1,1 @@
+"""The learners, a file each, and their on-policy and off-policy bases."""
