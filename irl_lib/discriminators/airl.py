@@ -22,12 +22,17 @@ class AIRLDiscriminator(MLPDiscriminator):
     where the bonus keeps the policy too noisy to follow a precise expert.
     """
 
-    inputs: str = choice("state", "state_action")
-    entropy_weight: float | None = optional(number(None))
+    inputs: str = choice("state", "state_action", doc="What the reward r sees of a transition.")
+    entropy_weight: float | None = optional(
+        number(
+            None, doc="The weight of −log π in what the learner is paid. None is 1 for discrete actions and 0 for Box."
+        )
+    )
 
     reward = "logit"
     method_name = "airl"
     needs_log_probs = True
+    gamma = 0.99
 
     @property
     def needs_actions(self) -> bool:
@@ -42,11 +47,11 @@ class AIRLDiscriminator(MLPDiscriminator):
         # −log π already tells most rows apart, so the usual penalty would leave f flat.
         return super()._penalty_weight * (0.1 if self.gradient_penalty_weight is None else 1)
 
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        if self.objective != "regular":
+    @classmethod
+    def implied_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("objective", "regular") != "regular":
             raise UsageError("AIRL's reward follows from the cross-entropy, so it needs objective='regular'.")
-        self.gamma = 0.99
+        return {}
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._state, self._next_state = slice(spaces.observation.size), slice(-spaces.observation.size, None)

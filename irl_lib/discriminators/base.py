@@ -11,10 +11,10 @@ from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Arrays
 from irl_lib.nn.options import Gate
-from irl_lib.settings import Configurable
+from irl_lib.settings import Part
 
 
-class Discriminator(Configurable):
+class Discriminator(Part):
     """Scores transitions, and learns from them.
 
     Observations are flat rows as in a path, and actions are as the policy gives them. The trainer calls `setup`.
@@ -30,6 +30,11 @@ class Discriminator(Configurable):
     needs_episodes: ClassVar[bool] = False
 
     @property
+    def needs_whole_episodes(self) -> bool:
+        """Whether those episodes must be consecutive steps, which rows drawn from a replay pool are not."""
+        return self.needs_episodes
+
+    @property
     def needs_actions(self) -> bool:
         """Whether the demonstrations must have actions."""
         return False
@@ -42,6 +47,7 @@ class Discriminator(Configurable):
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         """Size the discriminator and draw its first weights."""
         self.spaces = spaces
+        self.refuse_unused()
 
     def set_discount(self, gamma: float) -> None:
         """Take the learner's γ. The trainer calls this before each step."""

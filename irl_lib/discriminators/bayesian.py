@@ -22,7 +22,8 @@ from irl_lib.nn.layers import init_mlp, logit_bernoulli_entropy, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import gradients
 from irl_lib.optim.svgd import SVGD
-from irl_lib.settings import count, flag, number
+from irl_lib.settings import count, flag, number, when
+from irl_lib.settings.kinds import MOST_OPTIONS
 
 _UNCERTAINTY_ROWS = 250
 
@@ -33,23 +34,29 @@ class TransitionClassifier(NetworkDiscriminator):
     The first axis of every parameter runs over the particles, so that they all take each product together.
     """
 
-    num_particles: int = count(5)
-    use_svgd: bool = flag(True)
-    classifier_entcoeff: float = number(1e-3)
-    use_classifier_logsumexp: bool = flag(False)
-    use_reward_logsumexp: bool = flag(False)
-    normalize_observations: bool = flag(False)
+    num_particles: int = count(5, doc="Classifiers that stand for the posterior.", most=MOST_OPTIONS)
+    use_svgd: bool = flag(True, doc="Move them together by Stein variational gradient descent. Off, each learns alone.")
+    classifier_entcoeff: float = number(1e-3, doc="The weight of the bonus for the entropy of D.")
+    use_classifier_logsumexp: bool = flag(
+        False, doc="Combine each side's episodes by log-sum-exp, not by their sum.", needs=when(batch_size=None)
+    )
+    use_reward_logsumexp: bool = flag(False, doc="Combine the classifiers' rewards by log-mean-exp, not by their mean.")
+    normalize_observations: bool = flag(
+        False, doc="Standardise inputs by the running statistics of both sides, and clip them to ±5."
+    )
 
     inputs = "state_action"
     method_name = "bgail"
     needs_episodes = True
 
-    def __init__(self, **settings: Any) -> None:
-        if settings.get("use_classifier_logsumexp"):
-            settings.setdefault("batch_size", None)
-        super().__init__(**settings)
-        if self.use_classifier_logsumexp and self.batch_size:
-            raise UsageError("use_classifier_logsumexp compares whole episodes' sums, so it needs batch_size=None.")
+    @classmethod
+    def implied_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"batch_size": None} if given.get("use_classifier_logsumexp") else {}
+
+    @property
+    def needs_whole_episodes(self) -> bool:
+        # A plain sum over episodes is the same sum over rows in any order.
+        return self.use_classifier_logsumexp
 
     @property
     def _running_clip(self) -> float | None:

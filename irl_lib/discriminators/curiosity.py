@@ -15,21 +15,29 @@ from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
 from irl_lib.settings import choice, count, flag, positive, sizes
+from irl_lib.settings.kinds import MOST_WIDTH
 
 
 class ForwardModel(Discriminator):
     """Predicts φ(s′) from φ(s) and the action, φ being a fixed random network. The reward is its squared error."""
 
-    feature_size: int = count(32)
-    feature_hidden_sizes: tuple[int, ...] = sizes(64)
-    use_layernorm: bool = flag(False)
-    hidden_sizes: tuple[int, ...] = sizes(64, 64)
-    activation: str = choice("relu", *(name for name in ACTIVATIONS if name != "relu"))
-    learning_rate: float = positive(1e-3)
-    num_epochs_per_step: int = count(3)
-    batch_size: int = count(250)
-    compile: bool = flag(True)
-    xla: bool = flag(False)
+    feature_size: int = count(32, doc="How many random features are predicted.", most=MOST_WIDTH)
+    feature_hidden_sizes: tuple[int, ...] = sizes(
+        64, doc="The widths of the hidden layers of the fixed random network."
+    )
+    use_layernorm: bool = flag(False, doc="Standardise each row of features.")
+    hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the forward model's hidden layers.")
+    activation: str = choice(
+        "relu", *(name for name in ACTIVATIONS if name != "relu"), doc="The hidden layers' activation function."
+    )
+    learning_rate: float = positive(1e-3, doc="Adam's step size.")
+    num_epochs_per_step: int = count(3, doc="Passes over each batch.")
+    batch_size: int = count(250, doc="Rows in each Adam update.")
+    compile: bool = flag(
+        True,
+        doc="Run all minibatches of an update in one call. Off, each is a call of its own, which is easier to debug.",
+    )
+    xla: bool = flag(False, doc="Compile with XLA on TensorFlow 2, which takes seconds and so pays only in long runs.")
 
     method_name = "curiosity"
     checkpointed = ("_rng", "_adam")

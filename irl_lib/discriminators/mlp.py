@@ -18,22 +18,39 @@ from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.layers import half_squared_kernels, init_mlp, logit_bernoulli_entropy, mlp
 from irl_lib.nn.ops import Array, Arrays, Ops, TensorFlowOps
 from irl_lib.optim.adam import MinibatchAdam
-from irl_lib.settings import choice, flag, number, optional, positive
+from irl_lib.settings import Need, choice, flag, number, optional, positive, when
 
 WGAN_WEIGHT_LIMIT = 0.01
+_PENALTY = Need("a gradient_penalty_weight other than 0", lambda part: part.gradient_penalty_weight != 0, at_once=True)
 
 
 class MLPDiscriminator(NetworkDiscriminator):
     """A network whose logit is high on the expert's transitions. docs/algorithms.md gives each term of the loss."""
 
-    use_rms_filter: bool = flag(False)
-    normalize_obs: bool = flag(False)
-    objective: str = choice("regular", "wgan")
-    clip_weights: bool = flag(False)
-    ent_reg_weight: float = number(0.0)
-    l2_penalty_weight: float = number(0.0)
-    gradient_penalty_target: float = number(0.0)
-    gradient_penalty_clip: float | None = optional(positive(None))
+    use_rms_filter: bool = flag(
+        False, doc="Standardise inputs by the running statistics of both sides, and clip them to ±5."
+    )
+    normalize_obs: bool = flag(
+        False, doc="Standardise inputs by those running statistics, without the clip.", needs=when(use_rms_filter=False)
+    )
+    objective: str = choice(
+        "regular", "wgan", doc="The loss: cross-entropy, or the Wasserstein difference of the two sides' mean logits."
+    )
+    clip_weights: bool = flag(False, doc="Clip the weights to ±0.01 after each update.")
+    ent_reg_weight: float = number(
+        0.0, doc="The weight of the bonus for the entropy of D.", needs=when(objective="regular")
+    )
+    l2_penalty_weight: float = number(0.0, doc="The weight of the L2 penalty on the kernels.")
+    gradient_penalty_target: float = number(
+        0.0, doc="The gradient norm that the penalty pulls towards.", needs=_PENALTY
+    )
+    gradient_penalty_clip: float | None = optional(
+        positive(
+            None,
+            doc="The size that gradient entries are clipped to in the penalty. None does not clip.",
+            needs=_PENALTY,
+        )
+    )
 
     @property
     def _running_clip(self) -> float | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
-from irl_lib.settings import choice, count, flag, number, optional, positive, sizes
+from irl_lib.settings import argument, choice, count, flag, number, optional, positive, sizes
 
 _FULL_PENALTY_SIZE = 20
 RUNNING_FILTER_CLIP, EXPERT_FILTER_CLIP = 5.0, 10.0
@@ -46,20 +46,37 @@ def accuracies(ops: Ops, right: Array, labels: Array) -> Arrays:
 class NetworkDiscriminator(Discriminator):
     """A subclass writes `init_params`, `logits` and `step`, and makes its optimiser in `setup`."""
 
-    inputs: str = choice("state_next", "state", "state_action", "state_action_next")
-    reward: str = choice(*REWARDS)
-    hidden_sizes: tuple[int, ...] = sizes(64, 64)
-    activation: str = choice(*ACTIVATIONS)
-    initializer: str = choice(*INITIALIZERS)
-    learning_rate: float = positive(1e-3)
-    num_epochs_per_step: int = count(1)
-    batch_size: int | None = optional(count(250))
-    use_expert_filter: bool = flag(True)
-    gradient_penalty_weight: float | None = optional(number(None))
-    compile: bool = flag(True)
-    xla: bool = flag(False)
+    inputs: str = choice(
+        "state_next",
+        "state",
+        "state_action",
+        "state_action_next",
+        doc="What it sees of a transition. `state` and `state_next` need no actions.",
+    )
+    reward: str = choice(*REWARDS, doc="The reward as a function of D, the probability of the expert.")
+    hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
+    activation: str = choice(*ACTIVATIONS, doc="The hidden layers' activation function.")
+    initializer: str = choice(
+        *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
+    )
+    learning_rate: float = positive(1e-3, doc="Adam's step size.")
+    num_epochs_per_step: int = count(1, doc="Passes over the learner's rows in each iteration.")
+    batch_size: int | None = optional(count(250, doc="Rows from each side in an update. None is all."))
+    use_expert_filter: bool = flag(
+        True, doc="Standardise inputs by the expert's statistics and clip them to ±10, unless a running filter is on."
+    )
+    gradient_penalty_weight: float | None = optional(
+        number(None, doc="The weight of the gradient penalty. None is 1, or (d/20)^1.5 for d < 20 inputs.")
+    )
+    compile: bool = flag(
+        True,
+        doc="Run all minibatches of an update in one call. Off, each is a call of its own, which is easier to debug.",
+    )
+    xla: bool = flag(False, doc="Compile with XLA on TensorFlow 2, which takes seconds and so pays only in long runs.")
 
-    _adam: MinibatchAdam
+    if TYPE_CHECKING:
+        _adam: MinibatchAdam = argument(init=False)
+
     checkpointed = ("_rng", "_adam")
 
     @property

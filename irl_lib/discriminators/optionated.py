@@ -13,7 +13,8 @@ from irl_lib.envs.spaces import Spaces
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
 from irl_lib.nn.options import Gate, hold_frozen, init_options, option_outputs, regrow_gate
-from irl_lib.settings import count, flag, number, optional, sizes
+from irl_lib.settings import above_zero, count, flag, number, optional, sizes, when
+from irl_lib.settings.kinds import MOST_OPTIONS
 
 
 def variance(ops: Ops, values: Array, axis: int) -> Array:
@@ -40,18 +41,34 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
     `cross_entropy_reweighting=None` means 2K, which weighs the cross-entropy as the single discriminator does.
     """
 
-    num_options: int = count(2)
-    use_shared_layer: bool = flag(True)
-    gate_hidden_sizes: tuple[int, ...] = sizes(32, 32)
-    cross_entropy_reweighting: float | None = optional(number(None))
-    lambda_s: float = number(10.0)
-    tau: float = number(0.5, 0, 1)
-    uniform_distribution_rescale: float = number(1.0)
-    lambda_v: float = number(1.0)
-    mutual_info_penalty_weight: float = number(0.0)
-    cv_penalty_weight: float = number(0.0)
-    gate_change_penalty: float = number(0.0)
-    use_gated_trust_region: bool = flag(False)
+    num_options: int = count(2, doc="Options that the gate mixes.", most=MOST_OPTIONS)
+    use_shared_layer: bool = flag(True, doc="Put all options on one trunk. Off, each has its own.")
+    gate_hidden_sizes: tuple[int, ...] = sizes(32, 32, doc="The widths of the gate's hidden layers.")
+    cross_entropy_reweighting: float | None = optional(
+        number(
+            None,
+            doc="The weight of the cross-entropy. None is twice `num_options`, which matches a single discriminator.",
+            needs=when(objective="regular"),
+        )
+    )
+    lambda_s: float = number(10.0, doc="The weight of the penalty on options that are used too much or too little.")
+    tau: float = number(
+        0.5, 0, 1, doc="The mean gate weight that this penalty pulls each option towards.", needs=above_zero("lambda_s")
+    )
+    uniform_distribution_rescale: float = number(
+        1.0,
+        doc="A further factor on the part of that penalty that is a mean over the batch.",
+        needs=above_zero("lambda_s"),
+    )
+    lambda_v: float = number(1.0, doc="The weight of the bonus for a gate that varies across rows and options.")
+    mutual_info_penalty_weight: float = number(
+        0.0, doc="The weight of the penalty on options whose logits are correlated."
+    )
+    cv_penalty_weight: float = number(0.0, doc="The weight of the penalty on unequal importances of the options.")
+    gate_change_penalty: float = number(
+        0.0, doc="The weight of the KL divergence between the gate before a step and after it."
+    )
+    use_gated_trust_region: bool = flag(False, doc="Clip how far the gate may move in a step, by how decided it is.")
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self.frozen_options = 0

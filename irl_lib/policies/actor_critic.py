@@ -11,7 +11,7 @@ from irl_lib.nn.layers import dense, init_dense, init_hidden, named_initializer
 from irl_lib.nn.ops import Array, Arrays, Ops
 from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import LOGITS
-from irl_lib.policies.mlp import OUTPUT_NORM, GaussianMLPPolicy, MLPPolicy
+from irl_lib.policies.mlp import OUTPUT_NORM, GaussianMLPPolicy
 
 VALUE = "value"
 
@@ -36,9 +36,6 @@ class ActorCriticPolicy(GaussianMLPPolicy):
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._continuous = spaces.action.kind == "Box"
-        if not self._continuous:
-            gaussian = sorted(GaussianMLPPolicy.declared_settings().keys() - MLPPolicy.declared_settings().keys())
-            self.refuse_changed(gaussian, f"Box actions, but the environment has {spaces.action}")
         super().setup(spaces, rng)
 
     def init_params(self, rng: np.random.Generator) -> Arrays:

@@ -13,23 +13,32 @@ from irl_lib.nn.ops import NUMPY, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import flatten, under_prefix, unflatten, with_prefix
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.policies.distributions import Categorical, DiagonalGaussian
-from irl_lib.settings import Configurable, flag
+from irl_lib.settings import Part, flag
 
 
-class Policy(Configurable):
+class Policy(Part):
     """A network from observations to an action distribution. A subclass writes `init_params` and `forward`.
 
     The learner calls `setup`, so sizes come from the environment.
     """
 
-    use_ob_rms: bool = flag(True)
+    use_ob_rms: bool = flag(True, doc="Standardise observations by their running statistics, and clip them to ±5.")
 
     #: The kinds of action space that the class can serve.
     action_kinds: ClassVar[tuple[str, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
     #: Set this if `forward` calls TensorFlow itself. Samplers then run it in a session.
     uses_tensorflow: ClassVar[bool] = False
-    #: The learners that can train the class, if the others cannot.
     trained_by: ClassVar[str] = ""
+    #: What the class can do, from which `irl_lib.algos.core.pairs` tells what it goes with. It gives π(a|s),
+    stochastic: ClassVar[bool] = True
+    #: its `forward` also gives a `value`,
+    predicts_values: ClassVar[bool] = False
+    #: it can take a discriminator's gate,
+    gated: ClassVar[bool] = False
+    #: it remembers earlier steps of the episode,
+    has_memory: ClassVar[bool] = False
+    #: and it runs options that end themselves.
+    chooses_options: ClassVar[bool] = False
     #: The type of the observations in its paths.
     row_dtype: ClassVar[Any] = np.float32
 
@@ -39,6 +48,7 @@ class Policy(Configurable):
             kinds = ", ".join(self.action_kinds)
             raise UsageError(f"{type(self).__name__} serves {kinds} actions, but the environment has {spaces.action}.")
         self.spaces = spaces
+        self.refuse_unused()
         self.distribution: Any = (DiagonalGaussian if spaces.action.kind == "Box" else Categorical)(spaces.action)
         self.ob_rms = RunningMeanStd(spaces.observation.size) if self.use_ob_rms else None
         self.params = {name: np.asarray(value, np.float32) for name, value in self.init_params(rng).items()}

@@ -35,8 +35,8 @@ def build_shared_network(
     return [x, *dense_layers.values()][-1], {**layers, **dense_layers}
 
 
-def _per_layer(*default: int) -> Any:
-    return sizes(*default)._replace(expected=f"a whole number for each convolution, such as {list(default)}")
+def _per_layer(*default: int, doc: str) -> Any:
+    return sizes(*default, doc=doc)._replace(expected=f"a whole number for each convolution, such as {list(default)}")
 
 
 class ConvolutionalPolicy(ActorCriticPolicy):
@@ -46,10 +46,15 @@ class ConvolutionalPolicy(ActorCriticPolicy):
     the shorter of the outer two for the channels.
     """
 
-    filters: tuple[int, ...] = _per_layer(16, 32)
-    kernel_sizes: tuple[int, ...] = _per_layer(8, 4)
-    strides: tuple[int, ...] = _per_layer(4, 2)
-    channels: str = choice("auto", "first", "last")
+    filters: tuple[int, ...] = _per_layer(16, 32, doc="The number of filters in each convolution.")
+    kernel_sizes: tuple[int, ...] = _per_layer(8, 4, doc="The side of each convolution's window.")
+    strides: tuple[int, ...] = _per_layer(4, 2, doc="The stride of each convolution.")
+    channels: str = choice(
+        "auto",
+        "first",
+        "last",
+        doc="Which of a frame's three axes holds the channels. `auto` takes the shorter outer one.",
+    )
     hidden_sizes = (256,)
     activation = "relu"
     use_ob_rms = False

@@ -60,6 +60,7 @@ class DeterministicMLPPolicy(MLPPolicy):
 
     action_kinds = ("Box",)
     trained_by = "DDPG"
+    stochastic = False
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         action = spaces.action

@@ -13,6 +13,7 @@ from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.policies.distributions import LOGITS
 from irl_lib.policies.mlp import OUTPUT_NORM, CategoricalMLPPolicy, GaussianMLPPolicy, MLPPolicy
 from irl_lib.settings import count, flag, sizes
+from irl_lib.settings.kinds import MOST_OPTIONS
 
 
 class GatedMLPPolicy(MLPPolicy):
@@ -22,9 +23,11 @@ class GatedMLPPolicy(MLPPolicy):
     which takes no policy gradient.
     """
 
-    num_options: int = count(2)
-    use_shared_layer: bool = flag(True)
-    gate_hidden_sizes: tuple[int, ...] = sizes(32, 32)
+    num_options: int = count(2, doc="Options that the gate mixes.", most=MOST_OPTIONS)
+    use_shared_layer: bool = flag(True, doc="Put all options on one trunk. Off, each has its own.")
+    gate_hidden_sizes: tuple[int, ...] = sizes(32, 32, doc="The widths of the gate's hidden layers.")
+
+    gated = True
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self.gate: Gate | None = None

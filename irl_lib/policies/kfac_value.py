@@ -18,7 +18,7 @@ from irl_lib.optim.kfac_blocks import kronecker_factors
 from irl_lib.policies.distributions import LOGSTD, MU
 from irl_lib.policies.recurrent import MEMORY
 from irl_lib.policies.value import Path, _joined, _NetworkValueFunction
-from irl_lib.settings import count, flag, number, optional, positive
+from irl_lib.settings import above_zero, count, flag, number, optional, positive
 
 _OPTIMIZER_SETTINGS = (
     *("learning_rate", "momentum", "clip_kl", "kfac_update", "epsilon", "stats_decay"),
@@ -40,19 +40,25 @@ class KfacValueFunction(_NetworkValueFunction):
     """
 
     activation = "elu"
-    updates: int = count(25)
-    batch_size: int | None = optional(count(250))
-    weight_decay: float = number(3e-4)
-    learning_rate: float = positive(0.1)
-    momentum: float = number(0.5, 0, 1)
-    clip_kl: float = positive(0.3)
-    kfac_update: int = count(10)
-    epsilon: float = positive(0.1)
-    stats_decay: float = number(0.95, 0, 1)
-    cold_iter: int = count(5, least=0)
-    cold_lr: float = positive(1e-4)
-    max_grad_norm: float | None = optional(positive(None))
-    async_eigen_decomp: bool = flag(False)
+    updates: int = count(25, doc="K-FAC steps in each fit.")
+    batch_size: int | None = optional(count(250, doc="Rows in each step. None is all."))
+    weight_decay: float = number(3e-4, doc="The kernels' decay, in the loss and in K-FAC's damping.")
+    learning_rate: float = positive(0.1, doc="K-FAC's step size.")
+    momentum: float = number(0.5, 0, 1, doc="K-FAC's momentum.")
+    clip_kl: float = positive(0.3, doc="The limit on K-FAC's estimate of a step's KL divergence.")
+    kfac_update: int = count(10, doc="Steps between eigendecompositions.")
+    epsilon: float = positive(0.1, doc="K-FAC's damping.")
+    stats_decay: float = number(0.95, 0, 1, doc="The decay of the running Kronecker factors.")
+    cold_iter: int = count(5, least=0, doc="First steps that use momentum SGD while the factors settle.")
+    cold_lr: float = positive(1e-4, doc="The step size of those first steps.", needs=above_zero("cold_iter"))
+    max_grad_norm: float | None = optional(
+        positive(
+            None,
+            doc="The norm that gradients are clipped to in those first steps. None does not clip.",
+            needs=above_zero("cold_iter"),
+        )
+    )
+    async_eigen_decomp: bool = flag(False, doc="Decompose the factors on another thread.")
 
     checkpointed = ("optimizer", "_rng")
 

@@ -12,17 +12,20 @@ from irl_lib.nn.layers import INITIALIZERS, init_mlp, mlp
 from irl_lib.nn.ops import ACTIVATIONS, Array, Arrays, Ops
 from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import LOGITS, LOGSTD, MU
-from irl_lib.settings import choice, flag, positive, sizes
+from irl_lib.settings import Need, choice, flag, positive, sizes
 
 OUTPUT_NORM = 0.01
+BOX_ACTIONS = Need("Box actions", lambda policy: policy.spaces.action.kind == "Box")
 
 
 class MLPPolicy(Policy):
     """The network that both policies have."""
 
-    hidden_sizes: tuple[int, ...] = sizes(64, 64)
-    activation: str = choice(*ACTIVATIONS)
-    initializer: str = choice(*INITIALIZERS)
+    hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
+    activation: str = choice(*ACTIVATIONS, doc="The hidden layers' activation function.")
+    initializer: str = choice(
+        *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
+    )
 
     def _widths(self) -> list[int]:
         return [self.spaces.observation.size, *self.hidden_sizes, self.distribution.size]
@@ -49,10 +52,16 @@ class GaussianMLPPolicy(MLPPolicy):
     With `scale_to_bounds`, the network's outputs and `init_std` are in units in which the action space is ±1.
     """
 
-    gaussian_fixed_var: bool = flag(True)
-    init_std: float = positive(0.6)
-    min_std: float = positive(1e-6)
-    scale_to_bounds: bool = flag(True)
+    gaussian_fixed_var: bool = flag(
+        True, doc="Learn log σ as a free vector. Off, it is an output of the network.", needs=BOX_ACTIONS
+    )
+    init_std: float = positive(0.6, doc="The action noise at the start.", needs=BOX_ACTIONS)
+    min_std: float = positive(1e-6, doc="The least action noise.", needs=BOX_ACTIONS)
+    scale_to_bounds: bool = flag(
+        True,
+        doc="Measure the network's outputs and `init_std` in units in which the action space is ±1.",
+        needs=BOX_ACTIONS,
+    )
 
     action_kinds: ClassVar[tuple[str, ...]] = ("Box",)
 

@@ -13,6 +13,7 @@ from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
 from irl_lib.policies.mlp import OUTPUT_NORM, CategoricalMLPPolicy, GaussianMLPPolicy, MLPPolicy
 from irl_lib.policies.value import Units
 from irl_lib.settings import count
+from irl_lib.settings.kinds import MOST_OPTIONS
 
 
 class OptionHeads(NamedTuple):
@@ -30,9 +31,10 @@ class OptionPolicy(MLPPolicy):
     Without noise it takes the likeliest option, and that option's likeliest action.
     """
 
-    num_options: int = count(2)
+    num_options: int = count(2, doc="Options to choose among.", most=MOST_OPTIONS)
 
     trained_by = "OptionCritic (--algo ppoc)"
+    has_memory = chooses_options = True
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self.units = Units()

@@ -22,6 +22,7 @@ class MemoryPolicy(Policy):
     """`forward` also sees `inputs["memory"]`, which is zero at an episode's start, and returns `next_memory`."""
 
     trained_by = "ACKTR"
+    has_memory = True
 
     def inputs(self, observations: np.ndarray) -> Arrays:
         return {**super().inputs(observations), MEMORY: np.zeros((len(observations), self.memory_size), np.float32)}
@@ -61,7 +62,7 @@ class StackedGaussianMLPPolicy(MemoryPolicy, GaussianMLPPolicy):
 class LSTMPolicy(MemoryPolicy, ActorCriticPolicy):
     """An LSTM of `n_lstm` units between the trunk and the two heads. Its memory is the cell and then the output."""
 
-    n_lstm: int = count(64)
+    n_lstm: int = count(64, doc="Units of the LSTM.", most=4096)
     hidden_sizes = (64,)
 
     @property

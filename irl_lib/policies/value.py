@@ -13,7 +13,7 @@ from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import flat_gradient, flatten, unflatten
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
-from irl_lib.settings import Configurable, choice, count, flag, number, positive, sizes
+from irl_lib.settings import Part, choice, count, flag, number, positive, sizes, when
 
 Path = Dict[str, Any]
 
@@ -22,7 +22,7 @@ def _joined(paths: list[Path], *keys: str) -> Path:
     return {key: np.concatenate([path[key] for path in paths]) for key in keys}
 
 
-class ValueFunction(Configurable):
+class ValueFunction(Part):
     """Predicts from a path's `observations` and `timesteps`, row by row."""
 
     checkpointed: ClassVar[tuple[str, ...]] = ()
@@ -46,7 +46,7 @@ class ValueFunction(Configurable):
 class LinearVF(ValueFunction):
     """Ridge regression of the returns on s, s², t/100, (t/100)² and 1."""
 
-    ridge: float = positive(2.0)
+    ridge: float = positive(2.0, doc="The weight of the L2 penalty in the regression.")
 
     coeffs = None
     checkpointed = ("coeffs",)
@@ -99,11 +99,15 @@ class _NetworkValueFunction(ValueFunction):
     With `normalize` it sees standardised states and predicts standardised targets.
     """
 
-    hidden_sizes: tuple[int, ...] = sizes(64, 64)
-    activation: str = choice(*ACTIVATIONS)
-    initializer: str = choice(*INITIALIZERS)
-    target: str = choice("lambda_returns", "returns")
-    normalize: bool = flag(True)
+    hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
+    activation: str = choice(*ACTIVATIONS, doc="The hidden layers' activation function.")
+    initializer: str = choice(
+        *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
+    )
+    target: str = choice(
+        "lambda_returns", "returns", doc="Whether it is fitted to λ-returns or to plain discounted returns."
+    )
+    normalize: bool = flag(True, doc="Standardise its inputs and its targets.")
 
     checkpointed: ClassVar[tuple[str, ...]] = ("params", "_ob_rms", "_units")
 
@@ -151,15 +155,18 @@ class MLPConstrainedValueFunction(_NetworkValueFunction):
 class MLPValueFunction(_NetworkValueFunction):
     """A network that is fitted to `mixfrac`·target + (1 − `mixfrac`)·old prediction."""
 
-    mixfrac: float = number(1.0, 0, 1)
-    l2_penalty_weight: float = number(0.0)
-    optimizer: str = choice("adam", "lbfgs")
-    learning_rate: float = positive(1e-3)
-    epochs: int = count(5)
-    batch_size: int = count(250)
-    lbfgs_iters: int = count(25)
-    compile: bool = flag(True)
-    xla: bool = flag(False)
+    mixfrac: float = number(1.0, 0, 1, doc="The new target's share. The rest is the old prediction.")
+    l2_penalty_weight: float = number(0.0, doc="The weight of the L2 penalty on the kernels.")
+    optimizer: str = choice("adam", "lbfgs", doc="Fit by minibatches of Adam, or by L-BFGS on the whole batch.")
+    learning_rate: float = positive(1e-3, doc="Adam's step size.", needs=when(optimizer="adam"))
+    epochs: int = count(5, doc="Passes over each batch.", needs=when(optimizer="adam"))
+    batch_size: int = count(250, doc="Rows in each Adam update.", needs=when(optimizer="adam"))
+    lbfgs_iters: int = count(25, doc="Steps of L-BFGS in each fit.", needs=when(optimizer="lbfgs"))
+    compile: bool = flag(
+        True,
+        doc="Run all minibatches of an update in one call. Off, each is a call of its own, which is easier to debug.",
+    )
+    xla: bool = flag(False, doc="Compile with XLA on TensorFlow 2, which takes seconds and so pays only in long runs.")
 
     checkpointed = ("_rng", "_adam")
 

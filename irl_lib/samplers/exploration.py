@@ -17,7 +17,7 @@ class ExplorationStrategy(Configurable):
     If a subclass has a method `get_and_clear_losses() -> list`, the mean of what it returns is logged as `ESLoss`.
     """
 
-    sigma: float = number(0.1)
+    sigma: float = number(0.1, doc="The size of the noise.")
 
     def offsets(self, observations: np.ndarray, previous: np.ndarray, normal: np.ndarray) -> np.ndarray:
         """What to add to N actions, from standard normal draws and the last offsets (zero at an episode's start)."""
@@ -35,7 +35,7 @@ class OUStrategy(ExplorationStrategy):
     """Ornstein-Uhlenbeck noise: x′ = (1 − θ)x + σε."""
 
     sigma = 0.2
-    theta: float = number(0.15, 0, 1)
+    theta: float = number(0.15, 0, 1, doc="How fast the noise returns to zero.")
 
     def offsets(self, observations: np.ndarray, previous: np.ndarray, normal: np.ndarray) -> np.ndarray:
         return (1 - self.theta) * previous + self.sigma * normal

@@ -29,7 +29,8 @@ from irl_lib.samplers.evaluation import check_same_spaces, evaluate_policy
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.pool import DEFAULT_ENVS, SamplerPool
 from irl_lib.samplers.statistics import EpisodeTracker, batch_statistics
-from irl_lib.settings import count, number, optional, positive
+from irl_lib.settings import above_zero, count, number, optional, positive
+from irl_lib.settings.kinds import MOST_ENVS
 from irl_lib.workers import mpi
 from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingTask
 
@@ -50,16 +51,41 @@ class Algorithm(Model):
     `env` is an id, a function that makes an environment, or an instance, which runs inline as the only one.
     """
 
-    seed: int = count(0, least=0)
-    n_envs: int | None = optional(count(None))
-    workers: int | None = optional(count(None, least=0))
-    max_pathlength: int | None = optional(count(None))
-    gamma: float = number(0.99, 0, 1)
-    eval_every: int | None = optional(count(None))
-    eval_episodes: int = count(5)
-    step_timeout: float | None = optional(positive(None))
-    max_restarts: int = count(3, least=0)
-    checkpoint_seconds: float = number(120.0)
+    seed: int = count(0, least=0, doc="Fixes the first weights, the environments' starts and all noise.")
+    n_envs: int | None = optional(
+        count(
+            None,
+            doc="How many environments are stepped side by side. None is the learner's usual number, mostly 20.",
+            most=MOST_ENVS,
+        )
+    )
+    workers: int | None = optional(
+        count(
+            None,
+            least=0,
+            doc="Sampler processes. None is one for each core, and 0 samples in this process.",
+            most=MOST_ENVS,
+        )
+    )
+    max_pathlength: int | None = optional(
+        count(
+            None,
+            doc="The most steps in an episode. None is the environment's own limit, or 1,000.",
+            also="max_path_length",
+        )
+    )
+    gamma: float = number(0.99, 0, 1, doc="The discount.", also="discount")
+    eval_every: int | None = optional(
+        count(None, doc="Steps between evaluations without noise, whose best policy is also kept. None is never.")
+    )
+    eval_episodes: int = count(5, doc="Episodes in each of those evaluations.", needs=above_zero("eval_every"))
+    step_timeout: float | None = optional(
+        positive(None, doc="Seconds after which a sampler that hangs is replaced. None waits for ever.")
+    )
+    max_restarts: int = count(
+        3, least=0, doc="How often a sampler that dies or hangs is replaced before the run fails."
+    )
+    checkpoint_seconds: float = number(120.0, doc="Seconds between checkpoints in a run's folder.")
 
     #: What the training loop counts. The rest of a checkpoint is what the learner changes.
     counters: ClassVar[tuple[str, ...]] = (

@@ -16,7 +16,7 @@ from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy, ValueFunction
-from irl_lib.settings import unknown_name
+from irl_lib.settings import from_file, unknown_name
 
 ALGOS: dict[str, type[Algorithm]] = {
     "trpo": TRPO,
@@ -62,7 +62,7 @@ class Assembly:
             if part in settings and (part != "discriminator" or part in self._classes):
                 self._classes[part] = class_for(part, settings.pop(part))
         algo = self._classes["algo"]
-        settings = {_usual_name(key, algo.aliases): value for key, value in settings.items()}
+        settings = {_usual_name(key, algo.all_aliases()): value for key, value in settings.items()}
         limit = settings.get("max_pathlength", settings.get("algo.max_pathlength"))
         limit = Algorithm.declared_settings()["max_pathlength"].check("max_pathlength", limit)
         self._source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
@@ -82,10 +82,13 @@ class Assembly:
         for key, value in settings.items():
             for part in self._owners(key):
                 self.settings[part][key.rpartition(".")[2]] = value
+        self.preset_values: dict[str, Any] = {}
         for part, values in preset_settings(preset, method, self._classes, self._source.spaces).items():
             given = self.settings.get(part, {})
             usable = {name: values[name] for name in self._declared(part) if name in values}
-            given.update({name: usable[name] for name in usable if name not in given and still_applies(name, given)})
+            added = {name: usable[name] for name in usable if name not in given and still_applies(name, given)}
+            given.update(added)
+            self.preset_values.update({f"{part}.{name}": value for name, value in added.items()})
 
     def _declared(self, part: str) -> dict[str, Any]:
         return self._classes[part].declared_settings() if part in self._classes else {}
@@ -110,7 +113,8 @@ class Assembly:
 
     def make(self, part: str) -> Any:
         """A part that takes only settings."""
-        return self._classes[part](**self.settings[part])
+        with from_file(self.preset_values):
+            return self._classes[part](**self.settings[part])
 
     def make_algo(self) -> Algorithm:
         """The learner, with its policy and value function."""

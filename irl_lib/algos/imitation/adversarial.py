@@ -64,6 +64,10 @@ class AdversarialTrainer(RewardTrainer, Imitator):
         self._shares_gate = self._connect_gate()
         self._warm_start = self._plan_warm_start(demos)
 
+    @property
+    def clones(self) -> bool:
+        return self.warm_start
+
     def _plan_warm_start(self, demos: Transitions) -> WarmStart | None:
         if self.warm_start:
             return WarmStart(self.algo, Cloner(self.algo.policy, demos, self, self.algo.seed), self.warm_up_iterations)

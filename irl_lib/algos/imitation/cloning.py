@@ -13,7 +13,7 @@ from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
 from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import LOGSTD, MU
-from irl_lib.settings import Configurable, count, number, positive
+from irl_lib.settings import Configurable, Need, count, number, positive
 
 _BLOCKS = 100
 _ROUND_UPDATES = 200
@@ -21,16 +21,28 @@ _ROUND_UPDATES = 200
 _LEAST_GAIN = 0.01
 # A filter that has counted this many rows no longer moves.
 _FROZEN_COUNT = 1e15
+_CLONES = Need("a method that clones, or warm_start=True", lambda method: method.clones, at_once=True)
 
 
 class CloningSettings(Configurable):
     """The settings that `BC` and a warm start share."""
 
-    clone_learning_rate: float = positive(1e-3)
-    clone_batch_size: int = count(64)
-    clone_min_std: float = positive(0.05)
-    validation_share: float = number(0.1, 0, 0.9)
-    patience: int = count(40)
+    clone_learning_rate: float = positive(1e-3, doc="Adam's step size in cloning.", needs=_CLONES)
+    clone_batch_size: int = count(64, doc="Rows in each update of cloning.", needs=_CLONES)
+    clone_min_std: float = positive(
+        0.05, doc="The least noise that a clone keeps, where the action space is ±1.", needs=_CLONES
+    )
+    validation_share: float = number(
+        0.1, 0, 0.9, doc="The share of the expert's rows that is held out to stop cloning.", needs=_CLONES
+    )
+    patience: int = count(
+        40, doc="Rounds without a gain on the held-out rows after which cloning stops.", needs=_CLONES
+    )
+
+    @property
+    def clones(self) -> bool:
+        """Whether these settings are in use."""
+        return True
 
 
 def check_densities(policy: Policy, method: str, otherwise: str = "the method gail") -> None:

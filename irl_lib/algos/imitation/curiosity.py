@@ -18,6 +18,7 @@ from irl_lib.nn.running import RunningMeanStd
 from irl_lib.samplers.paths import Path, concatenate, discount
 from irl_lib.samplers.random_agent import random_agent_statistics
 from irl_lib.settings import count, flag, number, positive
+from irl_lib.settings.kinds import MOST_BATCH_ROWS
 
 
 class CuriosityTrainer(RewardTrainer):
@@ -26,10 +27,17 @@ class CuriosityTrainer(RewardTrainer):
     Curiosity is the forward model's error, divided by the running deviation of its discounted sum.
     """
 
-    intrinsic_weight: float = positive(1.0)
-    extrinsic_weight: float = number(1.0)
-    random_steps: int = count(10_000, least=2)
-    std_per_element: bool = flag(False)
+    intrinsic_weight: float = positive(1.0, doc="The weight of curiosity in the reward.")
+    extrinsic_weight: float = number(1.0, doc="The weight of the environment's reward.")
+    random_steps: int = count(
+        10_000,
+        least=2,
+        doc="Random steps from which the observations' mean and deviation are taken.",
+        most=MOST_BATCH_ROWS,
+    )
+    std_per_element: bool = flag(
+        False, doc="Divide each element of an observation by its own deviation, not by their mean."
+    )
 
     checkpointed = ("sum_statistics", "_sums", "_standardised")
 

@@ -10,6 +10,7 @@ from irl_lib.algos.imitation.bc import BC
 from irl_lib.discriminators import Discriminator, MLPDiscriminator, OptionatedMLPDiscriminator
 from irl_lib.discriminators.airl import AIRLDiscriminator
 from irl_lib.discriminators.bayesian import TransitionClassifier
+from irl_lib.settings import from_file
 
 
 class Method(AdversarialTrainer):
@@ -31,7 +32,8 @@ class Method(AdversarialTrainer):
     ) -> None:
         more_parts = {"discriminator": self.discriminator_class, "trainer": type(self)}
         parts = Assembly(env, settings, env_kwargs=env_kwargs, preset=preset, method=self.name, more_parts=more_parts)
-        super().__init__(parts.make_algo(), parts.make("discriminator"), experts, **parts.settings["trainer"])
+        with from_file(parts.preset_values):
+            super().__init__(parts.make_algo(), parts.make("discriminator"), experts, **parts.settings["trainer"])
 
 
 class GAIL(Method):

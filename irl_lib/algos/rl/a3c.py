@@ -21,7 +21,8 @@ from irl_lib.policies.base import Policy
 from irl_lib.policies.convolutional import ConvolutionalPolicy, is_image
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.samplers.pool import SamplerPool
-from irl_lib.settings import count, flag, number, optional, positive
+from irl_lib.settings import above_zero, count, flag, number, optional, positive
+from irl_lib.settings.kinds import MOST_BATCH_ROWS, MOST_ENVS
 from irl_lib.workers import mpi
 from irl_lib.workers.threads import one_blas_thread
 
@@ -45,18 +46,28 @@ class A3C(Algorithm):
     Over the last `lr_decay_share` of a `learn` call, both learning rates fall linearly to `final_lr_scale` of theirs.
     """
 
-    timesteps_per_batch: int = count(4000)
-    n_actors: int | None = optional(count(None))
-    n_steps: int = count(32)
-    lam: float = number(0.95, 0, 1)
-    entcoeff: float = number(0.01)
-    learning_rate: float = positive(3e-4)
-    value_learning_rate: float = positive(1e-3)
-    lr_decay_share: float = number(1.0, 0, 1)
-    final_lr_scale: float = number(0.0, 0, 1)
-    normalize_values: bool = flag(True)
-    rmsprop_decay: float = number(0.99, 0, 1)
-    rmsprop_epsilon: float = positive(1e-6)
+    timesteps_per_batch: int = count(4000, doc="Environment steps for each logged iteration.", most=MOST_BATCH_ROWS)
+    n_actors: int | None = optional(
+        count(
+            None,
+            doc="Actors. None is `workers` if that is given, else 2 or one for each further MPI rank.",
+            most=MOST_ENVS,
+        )
+    )
+    n_steps: int = count(32, doc="Steps in each of an actor's environments for one gradient.", most=MOST_BATCH_ROWS)
+    lam: float = number(0.95, 0, 1, doc="The λ of generalised advantage estimation.", also="gae_lambda")
+    entcoeff: float = number(0.01, doc="The weight of the entropy bonus.", also="ent_coef")
+    learning_rate: float = positive(3e-4, doc="RMSProp's step size for the policy's loss.")
+    value_learning_rate: float = positive(1e-3, doc="RMSProp's step size for the value's loss.")
+    lr_decay_share: float = number(
+        1.0, 0, 1, doc="The last share of a `learn` call, over which both step sizes fall linearly."
+    )
+    final_lr_scale: float = number(
+        0.0, 0, 1, doc="The share of the step sizes that is left at the end.", needs=above_zero("lr_decay_share")
+    )
+    normalize_values: bool = flag(True, doc="Predict values in units of the targets' running mean and deviation.")
+    rmsprop_decay: float = number(0.99, 0, 1, doc="The decay of RMSProp's mean squares.")
+    rmsprop_epsilon: float = positive(1e-6, doc="What RMSProp adds to its mean squares.")
 
     checkpointed = ("policy_estimator", "value_estimator", "_met_reward")
 

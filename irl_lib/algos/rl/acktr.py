@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irl_lib.algos.rl.acktr_base import ActorCriticAlgorithm, predicts_values
+from irl_lib.algos.rl.acktr_base import VALUE_HEAD, ActorCriticAlgorithm, predicts_values
 from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
@@ -21,7 +21,8 @@ from irl_lib.policies.convolutional import is_image
 from irl_lib.policies.kfac_value import noisy_value_error
 from irl_lib.runs.tensorboard import write_histograms
 from irl_lib.samplers.paths import Path, concatenate
-from irl_lib.settings import choice, count, flag, number, optional, positive
+from irl_lib.settings import Need, above_zero, choice, count, flag, number, optional, positive, unset
+from irl_lib.settings.kinds import MOST_BATCH_ROWS
 
 if TYPE_CHECKING:
     from irl_lib.algos.core.trainer import RewardTrainer
@@ -40,6 +41,7 @@ DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
     "cold_iter": (10, 10, 1),
     "weight_decay": (0.0, 0.0, 3e-4),
 }
+_ADAPTIVE = Need("lr_schedule='adaptive'", lambda algo: algo.lr_schedule == "adaptive")
 _DISCRETE_STEPS, _BOX_STEPS = 20, 125
 # A learned reward takes a step on each batch, and outruns the policy if they are small.
 _LEAST_STEPS_WITH_A_TRAINER = 100
@@ -56,32 +58,91 @@ class ACKTR(ActorCriticAlgorithm):
     `learn` call (`linear`), is `constant`, or follows `desired_kl` (`adaptive`), which falls as TRPO's limit does.
     """
 
-    n_steps: int | None = optional(count(None))
-    timesteps_per_batch: Any = optional(count(None))
-    lam: Any = optional(number(None, 0, 1))
-    normalize_advantage: Any = optional(flag(False))._replace(default=None)
-    ent_coef: Any = optional(number(None))
-    vf_coef: float = number(0.25)
-    vf_fisher_coef: float = number(1.0)
-    learning_rate: Any = optional(positive(None))
-    lr_schedule: Any = optional(choice("linear", "constant", "adaptive"))._replace(default=None)
-    desired_kl: float = positive(0.02)
-    kl_decay_share: float = number(0.3, 0, 1)
-    final_kl_scale: float = number(0.05, 0, 1)
-    momentum: Any = optional(number(None, 0, 1))
-    kfac_clip: Any = optional(positive(None))
-    kfac_update: Any = optional(count(None))
-    epsilon: float = positive(0.01)
-    stats_decay: Any = optional(number(None, 0, 1))
-    cold_iter: Any = optional(count(None, least=0))
-    cold_lr: float | None = optional(positive(None))
-    max_grad_norm: float | None = optional(positive(0.5))
-    weight_decay: Any = optional(number(None))
-    async_eigen_decomp: bool = flag(False)
-    max_factor_size: int | None = optional(count(1024))
-    full_tensorboard_log: bool = flag(False)
+    n_steps: int | None = optional(
+        count(
+            None,
+            doc="Steps of each environment for an update. None is 20 (100 with a "
+            "learned reward), or 125 for Box actions.",
+            most=MOST_BATCH_ROWS,
+        )
+    )
+    timesteps_per_batch: Any = optional(
+        count(None, doc="Steps of all environments for an update, in place of `n_steps`.", most=MOST_BATCH_ROWS)
+    )
+    lam: Any = optional(
+        number(
+            None, 0, 1, doc="The λ of generalised advantage estimation. None depends on the spaces.", also="gae_lambda"
+        )
+    )
+    normalize_advantage: Any = unset(
+        flag(False, doc="Standardise the advantages over the batch. None does so for Box actions.")
+    )
+    ent_coef: Any = optional(
+        number(None, doc="The weight of the entropy bonus. None depends on the spaces.", also="entcoeff")
+    )
+    vf_coef: float = number(0.25, doc="The weight of the value error in the loss.", needs=VALUE_HEAD)
+    vf_fisher_coef: float = number(1.0, doc="The weight of the value term in the Fisher loss.", needs=VALUE_HEAD)
+    learning_rate: Any = optional(
+        positive(None, doc="K-FAC's step size, or its first one. None depends on the spaces.")
+    )
+    lr_schedule: Any = unset(
+        choice(
+            "linear",
+            "constant",
+            "adaptive",
+            doc="Whether the step size falls to zero, stays, or follows `desired_kl`. None depends on the spaces.",
+        )
+    )
+    desired_kl: float = positive(
+        0.02, doc="The KL divergence that an update should move the policy by.", needs=_ADAPTIVE
+    )
+    kl_decay_share: float = number(
+        0.3, 0, 1, doc="The last share of a `learn` call, over which `desired_kl` falls linearly.", needs=_ADAPTIVE
+    )
+    final_kl_scale: float = number(
+        0.05,
+        0,
+        1,
+        doc="The share of `desired_kl` that is left at the end.",
+        needs=[_ADAPTIVE, above_zero("kl_decay_share")],
+    )
+    momentum: Any = optional(number(None, 0, 1, doc="K-FAC's momentum. None depends on the spaces."))
+    kfac_clip: Any = optional(
+        positive(
+            None,
+            doc="The limit on K-FAC's estimate of an update's KL divergence. None depends on the spaces.",
+            also="clip_kl",
+        )
+    )
+    kfac_update: Any = optional(count(None, doc="Updates between eigendecompositions. None depends on the spaces."))
+    epsilon: float = positive(0.01, doc="K-FAC's damping.")
+    stats_decay: Any = optional(
+        number(None, 0, 1, doc="The decay of the running Kronecker factors. None depends on the spaces.")
+    )
+    cold_iter: Any = optional(
+        count(
+            None,
+            least=0,
+            doc="First updates that use momentum SGD while the factors settle. None depends on the spaces.",
+        )
+    )
+    cold_lr: float | None = optional(
+        positive(None, doc="The step size of those first updates. None is `learning_rate`.")
+    )
+    max_grad_norm: float | None = optional(
+        positive(0.5, doc="The norm that gradients are clipped to in those first updates. None does not clip.")
+    )
+    weight_decay: Any = optional(
+        number(None, doc="The kernels' decay, which enters K-FAC's damping. None depends on the spaces.")
+    )
+    async_eigen_decomp: bool = flag(False, doc="Decompose the factors on another thread.")
+    max_factor_size: int | None = optional(
+        count(
+            1024, doc="The most rows of a full Kronecker factor. A larger one is approximated, and None sets no limit."
+        )
+    )
+    full_tensorboard_log: bool = flag(False, doc="Also write histograms of the batch and the weights.")
 
-    aliases: ClassVar[dict[str, str]] = {"entcoeff": "ent_coef", "clip_kl": "kfac_clip"}
     checkpointed = ("optimizer", "step_factor")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -20,7 +20,9 @@ from irl_lib.policies.kfac_value import KfacValueFunction
 from irl_lib.policies.recurrent import MEMORY, NEXT_MEMORY, MemoryPolicy, StackedGaussianMLPPolicy
 from irl_lib.samplers.paths import Path, add_estimates, concatenate
 from irl_lib.samplers.pool import SamplerPool
-from irl_lib.settings import flag
+from irl_lib.settings import Need, flag
+
+VALUE_HEAD = Need("a policy that predicts values", lambda algo: algo.policy.predicts_values)
 
 
 def predicts_values(policy: Policy | type[Policy]) -> bool:
@@ -34,7 +36,9 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
     With `normalize_values`, the head predicts in units of the targets' running mean and deviation (at least 1).
     """
 
-    normalize_values: bool = flag(True)
+    normalize_values: bool = flag(
+        True, doc="Predict values in units of the targets' running mean and deviation.", needs=VALUE_HEAD
+    )
 
     checkpointed: ClassVar[Any] = ("_value_rms",)
 

@@ -23,7 +23,7 @@ from irl_lib.policies.base import Policy
 from irl_lib.policies.deterministic import DeterministicMLPPolicy, GatedDeterministicMLPPolicy
 from irl_lib.policies.distributions import MU
 from irl_lib.samplers.paths import Path
-from irl_lib.settings import count, flag, number, optional, positive, sizes
+from irl_lib.settings import above_zero, count, flag, number, optional, positive, sizes, when
 
 if TYPE_CHECKING:
     from irl_lib.algos.core.trainer import RewardTrainer
@@ -36,27 +36,44 @@ class DDPG(OffPolicyAlgorithm):
     """
 
     gamma = 0.98
-    qf_hidden_sizes: tuple[int, ...] = sizes(128, 128)
-    qf_layer_norm: bool = flag(True)
-    qf_learning_rate: float = positive(1e-3)
-    policy_learning_rate: float = positive(1e-3)
-    lr_decay_share: float = number(0.3, 0, 1)
-    final_lr_scale: float = number(0.1, 0, 1)
-    qf_weight_decay: float = number(0.0)
-    policy_weight_decay: float = number(0.0)
-    gradient_clip: float | None = optional(positive(None))
-    policy_updates_ratio: float = positive(0.5)
-    scale_reward: float = positive(1.0)
-    soft_target: bool = flag(True)
-    soft_target_tau: float = number(0.01, 0, 1)
-    target_network_update_freq: int = count(500)
-    twin_critics: bool = flag(False)
-    target_policy_noise: float = number(0.1)
-    target_noise_clip: float = positive(0.5)
-    dual_asynchronous_q: bool = flag(False)
-    termination: bool = flag(False)
-    compile: bool = flag(True)
-    xla: bool = flag(True)
+    qf_hidden_sizes: tuple[int, ...] = sizes(128, 128, doc="The widths of the critic's hidden layers.")
+    qf_layer_norm: bool = flag(True, doc="Scale each of the critic's layers to a root mean square of 1.")
+    qf_learning_rate: float = positive(1e-3, doc="Adam's step size for the critic.")
+    policy_learning_rate: float = positive(1e-3, doc="Adam's step size for the policy.")
+    lr_decay_share: float = number(
+        0.3, 0, 1, doc="The last share of a `learn` call, over which both step sizes fall linearly."
+    )
+    final_lr_scale: float = number(
+        0.1, 0, 1, doc="The share of the step sizes that is left at the end.", needs=above_zero("lr_decay_share")
+    )
+    qf_weight_decay: float = number(0.0, doc="The weight of the L2 penalty on the critic's kernels.")
+    policy_weight_decay: float = number(0.0, doc="The weight of the L2 penalty on the policy's kernels.")
+    gradient_clip: float | None = optional(
+        positive(None, doc="The size that gradient entries are clipped to. None does not clip.")
+    )
+    policy_updates_ratio: float = positive(0.5, doc="Policy updates for each update of the critic.")
+    scale_reward: float = positive(1.0, doc="The factor on every reward.")
+    soft_target: bool = flag(
+        True, doc="Blend the networks into their targets at every update. Off, they are copied now and then."
+    )
+    soft_target_tau: float = number(0.01, 0, 1, doc="The networks' share in that blend.", needs=when(soft_target=True))
+    target_network_update_freq: int = count(
+        500, doc="Environment steps between those copies.", needs=when(soft_target=False)
+    )
+    twin_critics: bool = flag(False, doc="Train two critics, and bootstrap from the lower.")
+    target_policy_noise: float = number(
+        0.1, doc="The deviation of the noise on the target's actions, where the action space is ±1."
+    )
+    target_noise_clip: float = positive(
+        0.5, doc="The size that this noise is clipped to.", needs=above_zero("target_policy_noise")
+    )
+    dual_asynchronous_q: bool = flag(False, doc="Also fit a critic to each episode's discounted returns, and log it.")
+    termination: bool = flag(False, doc="Also fit a critic of the discounted chance of failing, and log it.")
+    compile: bool = flag(
+        True,
+        doc="Run all minibatches of an update in one call. Off, each is a call of its own, which is easier to debug.",
+    )
+    xla: bool = flag(True, doc="Compile with XLA on TensorFlow 2, which takes seconds and so pays only in long runs.")
 
     checkpointed = ("qf_params", "_adam", "monte_carlo_critic", "failure_critic")
 

@@ -24,7 +24,8 @@ from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.samplers.replay import PrioritizedReplayPool, ReplayPool, path_rows
 from irl_lib.samplers.statistics import EpisodeTracker
-from irl_lib.settings import Setting, count, flag, number, optional, positive
+from irl_lib.settings import Setting, count, flag, number, optional, positive, when
+from irl_lib.settings.kinds import MOST_BATCH_ROWS, MOST_POOL_ROWS
 from irl_lib.workers.threads import one_blas_thread
 
 if TYPE_CHECKING:
@@ -34,12 +35,13 @@ _MEASURES: dict[str, Any] = {"Average": np.mean, "Std": np.std, "Max": np.max, "
 _EVALUATION_SEEDS = 2**32
 
 
-def _strategy(default: str) -> Any:
+def _strategy(default: str, doc: str) -> Any:
     return Setting(
         default,
         f"{', '.join(STRATEGIES)}, or a subclass of ExplorationStrategy or its name",
         lambda value: isinstance(value, str) or (isinstance(value, type) and issubclass(value, ExplorationStrategy)),
         lambda value: getattr(value, "__name__", value),
+        doc,
     )
 
 
@@ -58,25 +60,52 @@ class OffPolicyAlgorithm(Algorithm):
     """
 
     workers = 0
-    epoch_length: int = count(1000)
-    steps_per_round: int = count(50)
-    eval_samples: int = count(1000, least=0)
-    es: str = _strategy("gaussian")
-    es_sigma: float | None = optional(number(None))
-    es_theta: float | None = optional(number(None, 0, 1))
-    uniform_warmup: bool = flag(True)
-    replay_pool_size: int = count(1_000_000)
-    min_pool_size: int = count(2500)
-    batch_size: int = count(128)
-    n_updates_per_sample: float = positive(1)
-    prioritized_replay: bool = flag(False)
-    prioritized_replay_alpha: float = number(0.6, 0, 1)
-    prioritized_replay_beta0: float = number(0.4, 0, 1)
-    average_on_policy_updates: bool = flag(False)
-    include_horizon_terminal_transitions: bool = flag(True)
-    discriminator_samples: int = count(1000)
+    epoch_length: int = count(1000, doc="Environment steps for each logged iteration.", most=MOST_BATCH_ROWS)
+    steps_per_round: int = count(50, doc="Environment steps between rounds of updates.", most=MOST_BATCH_ROWS)
+    eval_samples: int = count(
+        1000,
+        least=0,
+        doc="The least number of steps in each epoch's evaluation without noise. 0 leaves it out.",
+        most=MOST_BATCH_ROWS,
+    )
+    es: str = _strategy(
+        "gaussian",
+        doc="The exploration noise: `gaussian`, `ou` (Ornstein-Uhlenbeck), or an `ExplorationStrategy` class.",
+    )
+    es_sigma: float | None = optional(
+        number(None, doc="The size of that noise, where the action space is ±1. None is 0.1, or 0.2 for `ou`.")
+    )
+    es_theta: float | None = optional(
+        number(None, 0, 1, doc="How fast Ornstein-Uhlenbeck noise returns to zero. None is 0.15.")
+    )
+    uniform_warmup: bool = flag(True, doc="Draw actions uniformly until training starts.")
+    replay_pool_size: int = count(
+        1_000_000, doc="The most steps that a pool keeps.", most=MOST_POOL_ROWS, also="buffer_size"
+    )
+    min_pool_size: int = count(
+        2500, doc="The steps that every pool must hold before training starts.", also="learning_starts"
+    )
+    batch_size: int = count(128, doc="Rows from each pool in an update.", most=MOST_BATCH_ROWS)
+    n_updates_per_sample: float = positive(1, doc="Updates for each environment step.")
+    prioritized_replay: bool = flag(False, doc="Draw rows with large errors more often.")
+    prioritized_replay_alpha: float = number(
+        0.6, 0, 1, doc="The exponent that turns errors into priorities.", needs=when(prioritized_replay=True)
+    )
+    prioritized_replay_beta0: float = number(
+        0.4,
+        0,
+        1,
+        doc="The first exponent of the importance weights, which rises to 1.",
+        needs=when(prioritized_replay=True),
+    )
+    average_on_policy_updates: bool = flag(
+        False, doc="Take half the steps without noise, and keep those in a second pool."
+    )
+    include_horizon_terminal_transitions: bool = flag(True, doc="Also store the step that reaches the time limit.")
+    discriminator_samples: int = count(
+        1000, doc="Rows of the pools that a learned reward trains on in each round.", most=MOST_BATCH_ROWS
+    )
 
-    aliases: ClassVar[dict[str, str]] = {"discount": "gamma", "max_path_length": "max_pathlength"}
     checkpointed: ClassVar[tuple[str, ...]] = ("pools", "updates", "_owed", "_evaluator")
 
     def __init__(self, env: Any, policy: Policy | None = None, **settings: Any) -> None:
@@ -88,8 +117,6 @@ class OffPolicyAlgorithm(Algorithm):
             )
         if self.spaces.max_pathlength == 1 and not self.include_horizon_terminal_transitions:
             raise UsageError("Every step hits the time limit of 1, so set include_horizon_terminal_transitions=True.")
-        if not self.prioritized_replay:
-            self.refuse_changed(("prioritized_replay_alpha", "prioritized_replay_beta0"), "prioritized_replay=True")
         strategy = STRATEGIES.get(self.es) or ExplorationStrategy.subclass_named(self.es)
         if self.es_theta is not None and "theta" not in strategy.declared_settings():
             raise UsageError("es_theta needs es='ou'.")

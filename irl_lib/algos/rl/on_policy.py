@@ -21,6 +21,7 @@ from irl_lib.policies import KfacValueFunction, MLPConstrainedValueFunction, MLP
 from irl_lib.samplers.faults import check_rewards
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import count, flag, number
+from irl_lib.settings.kinds import MOST_BATCH_ROWS
 from irl_lib.state import restore
 from irl_lib.workers.tasks import LearnerResult, LearnerTask
 from irl_lib.workers.threads import one_blas_thread
@@ -36,10 +37,10 @@ _LEARNER_FIELDS = ("baseline", "advantage", "returns", "lambda_returns")
 class OnPolicyAlgorithm(Algorithm):
     """Drives the samplers and the learner, a batch at a time. A subclass writes `learn_paths`."""
 
-    timesteps_per_batch: int = count(4000)
-    learner_process: bool = flag(False)
-    whole_episodes: bool = flag(False)
-    lam: float = number(0.95, 0, 1)
+    timesteps_per_batch: int = count(4000, doc="Environment steps for each update.", most=MOST_BATCH_ROWS)
+    learner_process: bool = flag(False, doc="Run the updates in a process of their own.")
+    whole_episodes: bool = flag(False, doc="Finish every episode, even if the batch is then larger.")
+    lam: float = number(0.95, 0, 1, doc="The λ of generalised advantage estimation.", also="gae_lambda")
 
     checkpointed = ("value_function",)
     #: Whether `loss` has a term for an `MLPConstrainedValueFunction`.

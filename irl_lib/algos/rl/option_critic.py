@@ -29,10 +29,10 @@ class OptionCritic(PPO):
     policy.
     """
 
-    dc: float = number(0.0)
-    scale_reward: float = positive(0.1)
-    option_entcoeff: float = number(0.5)
-    termination_learning_rate: float = positive(1e-5)
+    dc: float = number(0.0, doc="The deliberation cost: what ending an option takes from the scaled reward.")
+    scale_reward: float = positive(0.1, doc="The factor on every reward.")
+    option_entcoeff: float = number(0.5, doc="The weight of the entropy bonus on the choice among options.")
+    termination_learning_rate: float = positive(1e-5, doc="Adam's step size for the termination probabilities.")
 
     policy: OptionPolicy
 
@@ -43,7 +43,8 @@ class OptionCritic(PPO):
             raise UsageError("num_options sizes the default policy. Give it to your own policy instead.")
         super().__init__(env, policy, *args, **kwargs)
         if num_options is not None:
-            self.use_policy(self.default_policy(self.spaces, gated=False)(num_options=num_options))
+            usual: Any = self.default_policy(self.spaces, gated=False)
+            self.use_policy(usual(num_options=num_options))
             self.has_default_policy = False
 
     @classmethod

@@ -15,7 +15,7 @@ from irl_lib.policies.base import Policy
 from irl_lib.policies.gated import GatedMLPPolicy
 from irl_lib.policies.value import MLPConstrainedValueFunction
 from irl_lib.samplers.paths import Path, add_advantages
-from irl_lib.settings import choice, count, flag, number, optional, positive
+from irl_lib.settings import Need, choice, count, flag, number, optional, positive, when
 
 _LEAST_SCALE = 0.01
 _HALVING_STEPS = 500_000
@@ -34,16 +34,36 @@ class PPO(OnPolicyAlgorithm):
     by default the end of the `learn` call.
     """
 
-    clip_param: float = positive(0.2)
-    entcoeff: float = number(0.0)
-    optim_epochs: int = count(10)
-    optim_batchsize: int = count(250)
-    learning_rate: float = positive(1e-3)
-    schedule: str = choice("linear", "constant", "quadratic")
-    max_timesteps: int | None = optional(count(None))
-    use_specialization: bool = flag(False)
-    compile: bool = flag(True)
-    xla: bool = flag(False)
+    clip_param: float = positive(
+        0.2, doc="How far the probability ratio may leave 1 before a move stops paying.", also="clip_range"
+    )
+    entcoeff: float = number(0.0, doc="The weight of the entropy bonus.", also="ent_coef")
+    optim_epochs: int = count(10, doc="Passes over each batch.", also="n_epochs")
+    optim_batchsize: int = count(250, doc="Rows in each Adam update.")
+    learning_rate: float = positive(1e-3, doc="Adam's step size.")
+    schedule: str = choice(
+        "linear",
+        "constant",
+        "quadratic",
+        doc="How the step size and the clip range fall: to 1% at the end, not at all, or by half every 500,000 steps.",
+    )
+    max_timesteps: int | None = optional(
+        count(
+            None,
+            doc="The step at which the schedule ends. None is the end of the `learn` call.",
+            needs=when(schedule="linear"),
+        )
+    )
+    use_specialization: bool = flag(
+        False,
+        doc="Weigh each option's own clipped surrogate by the gate.",
+        needs=Need("a gated policy", lambda algo: algo.policy.gated),
+    )
+    compile: bool = flag(
+        True,
+        doc="Run all minibatches of an update in one call. Off, each is a call of its own, which is easier to debug.",
+    )
+    xla: bool = flag(False, doc="Compile with XLA on TensorFlow 2, which takes seconds and so pays only in long runs.")
 
     checkpointed = ("_adam",)
     trains_constrained_values = True

@@ -15,7 +15,7 @@ from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten
 from irl_lib.optim.schedules import final_decay
 from irl_lib.optim.trust_region import conjugate_gradient, linesearch, linesearch2
 from irl_lib.samplers.paths import Path, add_advantages
-from irl_lib.settings import choice, count, flag, number, optional, positive
+from irl_lib.settings import above_zero, choice, count, flag, number, optional, positive, when
 from irl_lib.workers.tasks import LearnerTask
 
 _LEAST_FISHER_ROWS = 250
@@ -29,18 +29,50 @@ class TRPO(OnPolicyAlgorithm):
     `entcoeff=None` gives only discrete actions an entropy bonus: they stop exploring long before Gaussian ones do.
     """
 
-    max_kl: float = positive(0.02)
-    kl_decay_share: float = number(0.3, 0, 1)
-    final_kl_scale: float = number(0.05, 0, 1)
-    entcoeff: float | None = optional(number(None))
-    cg_damping: float = number(0.1)
-    cg_iters: int = count(10)
-    fisher_stride: int = count(8)
-    line_search: str = choice("linesearch2", "linesearch")
-    max_backtracks: int | None = optional(count(None))
-    backtrack_ratio: float | None = optional(number(None, 0, 1))
-    accept_ratio: float | None = optional(number(None, 0, 1))
-    allow_backwards_steps: bool = flag(False)
+    max_kl: float = positive(
+        0.02, doc="The most that an update may move the policy, as a mean KL divergence.", also="target_kl"
+    )
+    kl_decay_share: float = number(
+        0.3, 0, 1, doc="The last share of a `learn` call, over which the KL limit falls linearly."
+    )
+    final_kl_scale: float = number(
+        0.05, 0, 1, doc="The share of `max_kl` that is left at the end.", needs=above_zero("kl_decay_share")
+    )
+    entcoeff: float | None = optional(
+        number(
+            None,
+            doc="The weight of the entropy bonus. None is 0.02 for discrete actions and 0 for Box actions.",
+            also="ent_coef",
+        )
+    )
+    cg_damping: float = number(0.1, doc="What is added to the diagonal of the Fisher matrix.")
+    cg_iters: int = count(10, doc="Steps of conjugate gradient.", also="cg_max_steps")
+    fisher_stride: int = count(
+        8, doc="The Fisher matrix is taken from one row in this many, but from 250 rows at least."
+    )
+    line_search: str = choice(
+        "linesearch2",
+        "linesearch",
+        doc="`linesearch2` asks for a lower loss within the KL limit, `linesearch` for a share of the expected gain.",
+    )
+    max_backtracks: int | None = optional(
+        count(None, doc="How often the line search may shorten the step. None is 20, or 10 for `linesearch`.")
+    )
+    backtrack_ratio: float | None = optional(
+        number(None, 0, 1, doc="The factor that shortens the step. None is 0.8, or 0.5 for `linesearch`.")
+    )
+    accept_ratio: float | None = optional(
+        number(
+            None,
+            0,
+            1,
+            doc="The share of the expected gain that a step must reach. None is 0.1.",
+            needs=when(line_search="linesearch"),
+        )
+    )
+    allow_backwards_steps: bool = flag(
+        False, doc="Take a step within the KL limit even if the loss rises.", needs=when(line_search="linesearch2")
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
