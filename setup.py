@@ -16,7 +16,6 @@ setup(
     python_requires=">=3.7",
     install_requires=[
         "cloudpickle>=2",
-        "filelock>=3.12",
         "gymnasium>=0.28.1",
         "h5py",
         "imageio>=2.28",
@@ -26,6 +25,7 @@ setup(
         "pickle5; python_version < '3.8'",
         "pyprind>=2.11.3,<2.12",
         "scipy",
+        "tabulate>=0.9",
         "tensorflow>=1.15",
         "threadpoolctl>=3",
     ],

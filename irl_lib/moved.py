@@ -10,7 +10,7 @@ import types
 from typing import Any
 
 _ALGOS = {
-    "core": "checkpoints interrupts learner model presets",
+    "core": "checkpoints learner model presets",
     "rl": "a3c acktr acktr_base actor critics ddpg estimators off_policy off_policy_imitation on_policy option_critic "
     "ppo trpo",
     "imitation": "absorbing adversarial bc cloning curiosity methods warm_start",
@@ -22,6 +22,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "algos.assembly": ("algos.core.assembly",),
     "algos.base": ("algos.core.algorithm",),
     "algos.trainer": ("algos.core.trainer",),
+    "algos.interrupts": ("runs.interrupts",),
     "results": (),
     "results.learned_reward": ("runs.learned_reward",),
     "results.pictures": ("runs.pictures",),

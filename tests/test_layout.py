@@ -22,7 +22,7 @@ ROWS = [
     ["optim"],
     ["nn", "envs", "workers"],
     ["logger", "settings", "state", "streams"],
-    ["errors", "moved"],
+    ["console", "errors", "moved"],
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT / "irl_lib").with_suffix("").parts): path

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import os
+import signal
 import sys
 import warnings
 from typing import Any, NoReturn, Sequence
 
 from irl_lib import __version__
-from irl_lib.cli import inspect, trained, training
+from irl_lib.cli import comparing, inspect, seeds, trained, training
 from irl_lib.cli.values import parse_pairs
+from irl_lib.console import forgiving_streams
 from irl_lib.errors import UsageError, WorkerError
-from irl_lib.workers.launch import launch_size
+from irl_lib.runs.interrupts import Interrupts
 
 _COMMANDS = {
-    "imitate": ("learn a policy and a reward from demonstrations", training.add_imitate_arguments, training.run),
-    "train": ("learn from the environment's reward, to make an expert", training.add_train_arguments, training.run),
+    "imitate": ("learn a policy and a reward from demonstrations", training.add_imitate_arguments, seeds.run),
+    "train": ("learn from the environment's reward, to make an expert", training.add_train_arguments, seeds.run),
     "resume": ("go on from a run's last checkpoint", training.add_resume_arguments, training.resume),
     "eval": ("measure a run's last policy, without noise", trained.add_eval_arguments, trained.evaluate),
     "record": ("write demonstrations from a run's policy", trained.add_record_arguments, trained.record),
     "plot": ("draw a run, or compare several", trained.add_plot_arguments, trained.plot),
+    "compare": ("tabulate runs, grouped by their settings", comparing.add_arguments, comparing.run),
     "inspect": ("describe demonstrations, and check that they fit", inspect.add_arguments, inspect.run),
 }
 
@@ -55,6 +59,8 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 def _join_mpi() -> None:
     """First of all, so that only rank 0 prints anything, be it the help or a mistake."""
+    from irl_lib.workers.launch import launch_size
+
     if launch_size() > 1:  # the import would slow down --help
         from irl_lib.workers import mpi
 
@@ -76,12 +82,19 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
-    with warnings.catch_warnings():
+    """Run one command and return its exit status. `argv` is the command line without the program's name."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        with contextlib.suppress(ValueError):  # it may be closed
+            sys.stdout.reconfigure(errors="backslashreplace")
+    with forgiving_streams() as output, warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            _join_mpi()
-            _run(_parser().parse_args(argv))
+            with Interrupts([signal.SIGINT], patient=False):
+                _join_mpi()
+                _run(_parser().parse_args(argv))
+            output.flush()
+            if output.failure:
+                raise UsageError(f"Cannot write the output: {output.failure.strerror}.")
         except (UsageError, WorkerError, FloatingPointError) as error:
             print(f"irl-lib: error: {error}", file=sys.stderr)
             return 2 if isinstance(error, UsageError) else 1

@@ -17,6 +17,7 @@ from irl_lib.errors import UsageError
 from irl_lib.policies import Policy
 from irl_lib.runs.files import replacing
 from irl_lib.runs.folder import make_folder
+from irl_lib.runs.marks import MARK, check_replaceable
 from irl_lib.samplers.evaluation import episode_steps, option_weights
 
 # Without a graphics card a MuJoCo frame takes 0.2 s.
@@ -33,6 +34,7 @@ def check_video_name(file: str) -> pathlib.Path:
         raise UsageError(f"--video takes a file that ends in .gif or .mp4, not {file}.")
     if path.suffix.lower() == ".mp4" and not importlib.util.find_spec("imageio_ffmpeg"):
         raise UsageError(f"An MP4 needs the package imageio-ffmpeg. {_EXTRA} A GIF needs nothing.")
+    check_replaceable(path)
     make_folder(path.parent)
     return path
 
@@ -54,10 +56,11 @@ def write_video(path: pathlib.Path, policy: Policy, source: EnvSource, seed: int
             if step % stride == 0:
                 frames.append(with_options(_render(env.raw), option_weights(info, getattr(policy, "num_options", 0))))
     kind, content = path.suffix.lower(), io.BytesIO()
-    timing: Any = {"duration": 1000 * stride / rate, "loop": 0} if kind == ".gif" else {"fps": rate / stride}
+    gif = {"duration": 1000 * stride / rate, "loop": 0, "comment": MARK}
+    options: Any = gif if kind == ".gif" else {"fps": rate / stride, "output_params": ["-metadata", f"comment={MARK}"]}
     # Video codecs want sides that are multiples of 16.
     margins = [(0, 0), *((0, -length % 16) for length in frames[0].shape[:2]), (0, 0)]
-    imageio.imwrite(content, np.pad(frames, margins, mode="edge"), extension=kind, **timing)
+    imageio.imwrite(content, np.pad(frames, margins, mode="edge"), extension=kind, **options)
     with replacing(path) as file:
         file.write(content.getvalue())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pathlib
 import warnings
 from typing import Any, Iterator
@@ -11,7 +12,7 @@ import numpy as np
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.runs.files import DamagedFile, read_archive, reading, replacing, write_archive
-from irl_lib.runs.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT
+from irl_lib.runs.folder import CHECKPOINT, PREVIOUS_CHECKPOINT, has_config, saved_steps, steps_reached
 
 _ARRAY = "@array"
 
@@ -45,23 +46,36 @@ def write_checkpoint(folder: pathlib.Path, content: dict[str, Any], keep_previou
 def read_checkpoint(run: PathLike) -> dict[str, Any]:
     """The newest whole checkpoint of a folder, or the one in a file."""
     path = pathlib.Path(run).expanduser()
-    found = [path / name for name in (CHECKPOINT, PREVIOUS_CHECKPOINT) if (path / name).exists()]
-    if not found and (path / CONFIG).exists():
+    found = [path / name for name in (CHECKPOINT, PREVIOUS_CHECKPOINT) if os.path.exists(path / name)]
+    if not found and has_config(path):
         raise UsageError(
             f"{run} has no {CHECKPOINT}, so it cannot go on. Its policy needs none (eval, load_policy), "
             "and --config starts a new run with its settings."
         )
     try:
-        return _read(found[0] if found else run)
+        content = _read(found[0] if found else run)
+        if not found or found[0].name == CHECKPOINT:
+            return content
+        cause = f"{path / CHECKPOINT} is missing."
+        saved = saved_steps(path)
+        if (steps_reached(path) if saved is None else saved) <= steps_of(content):
+            return content  # the run was killed between its two renamings
     except DamagedFile as error:
         if len(found) < 2:
             raise
         try:
-            content = _read(found[1])
+            content, cause = _read(found[1]), str(error)
         except DamagedFile:
             raise DamagedFile(f"{error} {PREVIOUS_CHECKPOINT} is damaged too.") from error
-        warnings.warn(f"{error} Going on from {PREVIOUS_CHECKPOINT}.", stacklevel=3)
-        return content
+    steps, reached = steps_of(content), steps_reached(path)
+    back = f", which is {reached - steps:,} steps back" if reached > steps else ""
+    warnings.warn(f"{cause} Going on from {PREVIOUS_CHECKPOINT} at {steps:,} steps{back}.", stacklevel=3)
+    return content
+
+
+def steps_of(content: dict[str, Any]) -> int:
+    """The steps that a checkpoint's run had taken."""
+    return content["state"]["algo"]["total_timesteps"]
 
 
 def _read(run: PathLike) -> dict[str, Any]:

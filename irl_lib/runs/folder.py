@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import csv
 import os
 import pathlib
 import sys
@@ -15,13 +16,28 @@ from irl_lib.envs.spaces import Space, Spaces
 from irl_lib.errors import UsageError
 from irl_lib.logger import CsvOutput, Logger, Output, PathLike, TextOutput, naming_a_full_disk
 from irl_lib.policies.base import Policy
-from irl_lib.runs.files import from_json, read_archive, reading, replacing, to_json, write_archive, writing
+from irl_lib.runs.files import (
+    DamagedFile,
+    from_json,
+    located,
+    read_archive,
+    reading,
+    replacing,
+    second_name,
+    to_json,
+    write_archive,
+    writing,
+)
+from irl_lib.runs.marks import is_ours
 from irl_lib.runs.tensorboard import EVENTS_SUFFIX, TensorBoardOutput
 from irl_lib.settings import from_file
 
 CONFIG, POLICY, DISCRIMINATOR = "config.json", "policy.npz", "discriminator.npz"
 BEST_POLICY, CHECKPOINT, PREVIOUS_CHECKPOINT = "best_policy.npz", "checkpoint.npz", "previous_checkpoint.npz"
 PROGRESS, DEBUG_LOG, PLOT, LOCK = "progress.csv", "debug.log", "plot.png", ".lock"
+LAST_POLICY = "last_policy.npz"
+#: The .npz files that a run may have.
+ARCHIVES = (POLICY, BEST_POLICY, LAST_POLICY, DISCRIMINATOR, CHECKPOINT, PREVIOUS_CHECKPOINT)
 
 
 def make_folder(folder: PathLike) -> pathlib.Path:
@@ -42,46 +58,110 @@ def claim_numbered(stem: str) -> str:
             return f"{stem}-{number}"
 
 
+def has_config(folder: PathLike) -> bool:
+    """Whether the folder has a run's config.json, and not another program's."""
+    path = located(pathlib.Path(folder).expanduser(), CONFIG)
+    try:
+        return os.path.isfile(path) and "versions" in read_config(path)
+    except DamagedFile:
+        return False
+    except UsageError:  # it may be of a newer format
+        return os.access(path, os.R_OK)
+
+
 def check_unused(folder: PathLike) -> None:
-    """Refuse a folder in which a new run would replace something."""
-    for name in (CONFIG, POLICY, PROGRESS, DEBUG_LOG, CHECKPOINT, PREVIOUS_CHECKPOINT):
-        if (pathlib.Path(folder).expanduser() / name).exists():
-            raise UsageError(f"{folder} already holds a run ({name}). Choose another folder, resume it, or remove it.")
+    """Refuse a folder that holds a run, or a part of one."""
+    path = pathlib.Path(folder).expanduser()
+    for name in [CONFIG] if has_config(path) else [name for name in ARCHIVES if os.path.exists(path / name)]:
+        raise UsageError(f"{folder} already holds a run ({name}). Choose another folder, resume it, or remove it.")
 
 
-def _remove(folder: PathLike, *names: str) -> None:
+def _remove(*paths: pathlib.Path) -> None:
     """Remove those of the files that are there."""
-    for name in names:
+    for path in paths:
         with contextlib.suppress(FileNotFoundError):
-            (pathlib.Path(folder).expanduser() / name).unlink()
+            path.unlink()
 
 
 def discard_logs(folder: PathLike) -> None:
     """Remove what a run wrote before its first iteration."""
-    _remove(folder, CONFIG, DEBUG_LOG, CHECKPOINT, LOCK)
+    path = pathlib.Path(folder).expanduser()
+    _remove(path / CHECKPOINT, *(located(path, name) for name in (CONFIG, DEBUG_LOG, PROGRESS)))
+    with contextlib.suppress(FileNotFoundError):
+        if not (path / LOCK).stat().st_size:  # ours is empty
+            _remove(path / LOCK)
 
 
 def discard_results(folder: PathLike) -> None:
-    """Remove those of an earlier run's files that a new `save` might not replace."""
-    _remove(folder, PREVIOUS_CHECKPOINT, BEST_POLICY, DISCRIMINATOR, PLOT)
+    """Remove a run's networks and its picture."""
+    path = pathlib.Path(folder).expanduser()
+    _remove(*(path / name for name in ARCHIVES if name not in (CHECKPOINT, PREVIOUS_CHECKPOINT)))
+    discard_picture(path)
+
+
+def discard_picture(folder: pathlib.Path) -> None:
+    """Remove a run's picture, which a new save has outdated."""
+    if is_ours(picture_path(folder)):
+        _remove(picture_path(folder))
+
+
+def picture_path(folder: pathlib.Path) -> pathlib.Path:
+    """Where a picture goes if the user names no file: plot.png, unless that is somebody else's."""
+    path = located(folder, PLOT)
+    return second_name(folder / PLOT) if path.exists() and not is_ours(path) else path
+
+
+def event_files(folder: pathlib.Path) -> list[pathlib.Path]:
+    """The run's files for TensorBoard."""
+    return list(folder.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}"))
 
 
 def stamp(folder: pathlib.Path) -> list[int]:
-    """What changes whenever the folder gets a new checkpoint."""
-    return [path.stat().st_mtime_ns for path in (folder / CHECKPOINT, folder / PREVIOUS_CHECKPOINT) if path.exists()]
+    """What changes whenever the folder gets a new checkpoint, also where the file system counts whole seconds."""
+    found = [os.stat(folder / name) for name in (CHECKPOINT, PREVIOUS_CHECKPOINT) if os.path.exists(folder / name)]
+    return [number for status in found for number in (status.st_mtime_ns, status.st_size)]
 
 
 def start_logs(folder: pathlib.Path, logger: Logger, keep_text: bool = False) -> list[Output]:
     """Start the folder's three logs afresh, with all that the logger has seen so far. debug.log may go on instead."""
-    outputs = [TextOutput(folder / DEBUG_LOG), CsvOutput(folder / PROGRESS), TensorBoardOutput(folder)]
+    text, table = located(folder, DEBUG_LOG), located(folder, PROGRESS)
+    outputs = [TextOutput(text), CsvOutput(table), TensorBoardOutput(folder)]
     with writing(folder), naming_a_full_disk():
         if not keep_text:
-            (folder / DEBUG_LOG).write_text("".join(f"{line}\n" for line in logger.messages), encoding="utf-8")
-        _remove(folder, PROGRESS, *(old.name for old in folder.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}")))
+            text.write_text("".join(f"{line}\n" for line in logger.messages), "utf-8", "backslashreplace")
+        _remove(table, *event_files(folder))
+        if table.name != PROGRESS:
+            table.touch()  # or the user's file would pass for the run's until the first row
         for row in logger.history:
             for output in outputs[1:] if keep_text else outputs:
                 output.write_row(row)
     return outputs
+
+
+def read_rows(run: PathLike) -> list[dict[str, str]]:
+    """The whole rows of a run's progress.csv, which has at least one."""
+    with reading(run, PROGRESS) as path, open(path, newline="", encoding="utf-8-sig") as file:
+        # A live run may be in the middle of a row.
+        rows = [row for row in csv.DictReader(file) if None not in row.values()]
+    if not rows or "TotalTimesteps" not in rows[0]:
+        raise UsageError(f"{path} has no rows of TotalTimesteps, separated by commas.")
+    return rows
+
+
+def saved_steps(run: PathLike) -> int | None:
+    """The steps at which a run last saved its networks, or None if its config.json does not say."""
+    try:
+        return read_config(run).get("saved_steps")
+    except UsageError:
+        return None
+
+
+def steps_reached(run: PathLike) -> int:
+    """The steps in the last row of a run's progress.csv, or 0."""
+    try:
+        return int(read_rows(run)[-1]["TotalTimesteps"])
+    except (ValueError, csv.Error):
+        return 0
 
 
 def write_config(folder: pathlib.Path, config: dict[str, Any]) -> None:
@@ -89,7 +169,7 @@ def write_config(folder: pathlib.Path, config: dict[str, Any]) -> None:
     loaded = [name for name in ("numpy", "tensorflow", "gymnasium", "gym", "mujoco") if name in sys.modules]
     versions: dict[str, Any] = {name: getattr(sys.modules[name], "__version__", None) for name in loaded}
     versions.update(irl_lib=__version__, python=sys.version.split()[0])
-    with replacing(folder / CONFIG) as file:
+    with replacing(located(folder, CONFIG)) as file:
         file.write(f"{to_json({**config, 'versions': versions}, indent=2)}\n".encode())
 
 
@@ -140,13 +220,18 @@ def read_network(run: PathLike, name: str, family: Any, network_class: Any = Non
     return network
 
 
-def load_policy(run: PathLike, policy_class: type[Policy] | None = None, *, best: bool = False) -> Policy:
-    """Load a run's last policy, with its observation filter frozen. This does not import TensorFlow.
+def load_policy(
+    run: PathLike, policy_class: type[Policy] | None = None, *, best: bool = False, last: bool = False
+) -> Policy:
+    """Load the policy of a run's folder or .npz file, with its observation filter frozen, and without TensorFlow.
 
-    A policy class of your own must be imported first, or passed as `policy_class`.
-    With `best`, it is the policy of the best periodic evaluation.
+    A policy class of your own must be imported first, or passed as `policy_class`. With `best`, it is the policy of
+    the best periodic evaluation. With `last`, it is that of the last iteration, even if the run kept an earlier one.
     """
     path = pathlib.Path(run).expanduser()
+    if best and last:
+        raise UsageError("Ask for the best policy or for the last, not both.")
     if best and path.exists() and not (path / BEST_POLICY).exists():
         raise UsageError(f"{run} has no {BEST_POLICY}. Only the folder of a run with eval_every has one.")
-    return read_network(run, BEST_POLICY if best else POLICY, Policy, policy_class)
+    name = BEST_POLICY if best else LAST_POLICY if last and os.path.exists(path / LAST_POLICY) else POLICY
+    return read_network(run, name, Policy, policy_class)

@@ -15,7 +15,7 @@ from irl_lib.envs.spaces import Space
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.nn.ops import Arrays
-from irl_lib.runs.folder import CONFIG, DISCRIMINATOR, read_config, read_network
+from irl_lib.runs.folder import DISCRIMINATOR, has_config, read_config, read_network
 
 _ROWS_AT_ONCE = 50_000
 
@@ -172,7 +172,7 @@ def load_reward(run: PathLike, discriminator_class: type[Discriminator] | None =
     path = pathlib.Path(run).expanduser()
     # The value of an ending is in config.json, also where `run` names the discriminator's own file.
     folder = path.parent if path.name == DISCRIMINATOR else path
-    config = read_config(folder) if (folder / CONFIG).exists() else {"settings": {}}
+    config = read_config(folder) if has_config(folder) else {"settings": {}}
     if config["settings"] and "discriminator" not in config["settings"]:
         raise UsageError(f"{run} has learned no reward. Only the adversarial methods and curiosity do.")
     discriminator = read_network(run, DISCRIMINATOR, Discriminator, discriminator_class)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import pathlib
-from typing import Any, Sequence
+import warnings
+from typing import Any, Sequence, overload
 
 import numpy as np
 
@@ -18,48 +20,68 @@ from irl_lib.logger import PathLike
 from irl_lib.runs import folder as run_folder
 from irl_lib.runs import plots
 from irl_lib.runs.checkpoint import read_checkpoint
+from irl_lib.runs.comparison import read_run, sources_of
 from irl_lib.samplers.evaluation import episode_steps, option_weights
 
 _EPISODE_STEPS = 300
 
 
-def plot(runs: PathLike | Sequence[PathLike], out: PathLike | None = None) -> pathlib.Path:
-    """Draw one run, or compare several. Returns the file: by default plot.png, in the run's folder or the current."""
-    folders = [pathlib.Path(run).expanduser() for run in ([runs] if isinstance(runs, (str, os.PathLike)) else runs)]
-    for folder in folders:
-        if folder.is_file():
-            raise UsageError(f"{folder} is a file. Name the run's folder.")
-    if not folders:
-        raise UsageError("Name at least one run.")
-    read = [plots.Run.read(folder) for folder in folders]
-    path = pathlib.Path(out or (folders[0] / run_folder.PLOT if len(read) == 1 else run_folder.PLOT)).expanduser()
-    run_folder.make_folder(path.parent)
+@overload
+def plot(runs: Any, out: PathLike | None = None) -> pathlib.Path: ...
+@overload
+def plot(runs: Any, out: PathLike | None = None, *, figure: bool) -> Any: ...
+def plot(runs: Any, out: PathLike | None = None, *, figure: bool = False) -> Any:
+    """Draw one run, or compare several. `runs` is a folder, a model, or a list of either.
+
+    Returns the file's path: `out`, or plot.png, which is in the run's folder if one folder is given, and else in the
+    current one. With `figure=True` it returns the matplotlib figure, and writes a file only if `out` is given.
+    """
+    sources = sources_of(runs)
+    read = [read_run(source) for source in sources]
+    if out is None and not figure:
+        in_its_folder = len(sources) == 1 and isinstance(sources[0], pathlib.Path)
+        out = run_folder.picture_path(sources[0] if in_its_folder else pathlib.Path())
     if len(read) == 1:
-        plots.draw_run(read[0], _option_panels(folders[0], read[0]), path)
+        drawn = plots.draw_run(read[0], _option_panels(sources[0], read[0]), out)
     else:
-        plots.draw_runs(read, path)
-    return path
+        drawn = plots.draw_runs(read, out)
+    return drawn if figure else pathlib.Path(out or "").expanduser()
 
 
-def _option_panels(folder: pathlib.Path, run: plots.Run) -> list[plots.Panel]:
+def _option_panels(source: Any, run: plots.Run) -> list[plots.Panel]:
+    folder = source if isinstance(source, pathlib.Path) else None
     settings = run.config["settings"]
-    if "discriminator.num_options" in settings and (folder / run_folder.CHECKPOINT).exists():
-        return _on_demonstrations(folder)
-    if "policy.num_options" not in settings or not run.config["env"] or not (folder / run_folder.POLICY).exists():
+    try:
+        if "discriminator.num_options" in settings and not folder:
+            return _on_demonstrations(source.discriminator, source.experts)
+        if "discriminator.num_options" in settings and folder and (folder / run_folder.CHECKPOINT).exists():
+            discriminator = run_folder.read_network(folder, run_folder.DISCRIMINATOR, Discriminator)
+            return _on_demonstrations(discriminator, from_groups(read_checkpoint(folder)["demos"]))
+        if "policy.num_options" not in settings or not run.config["env"]:
+            return []
+        if not folder:
+            return _in_an_episode(copy.deepcopy(source.algo.trained_policy), run.config)
+        return (
+            _in_an_episode(run_folder.load_policy(folder), run.config) if (folder / run_folder.POLICY).exists() else []
+        )
+    except UsageError as cause:  # the curves need only the logs
+        warnings.warn(f"The picture lacks the options. {cause}", stacklevel=3)
         return []
-    policy = run_folder.load_policy(folder)
-    source = EnvSource(*run_folder.environment_of(run.config, None, None), settings.get("algo.max_pathlength"))
+
+
+def _in_an_episode(policy: Any, config: dict[str, Any]) -> list[plots.Panel]:
+    settings = config["settings"]
+    source = EnvSource(*run_folder.environment_of(config, None, None), settings.get("algo.max_pathlength"))
     with contextlib.closing(source.make()) as env:
         steps = zip(range(_EPISODE_STEPS), episode_steps(policy, env, seed=0))
         weights = np.array([option_weights(info, settings["policy.num_options"]) for _, (_, info) in steps])
     return [plots.episode_panel(weights, "Options along an episode")]
 
 
-def _on_demonstrations(folder: pathlib.Path) -> list[plots.Panel]:
-    discriminator = run_folder.read_network(folder, run_folder.DISCRIMINATOR, Discriminator)
+def _on_demonstrations(discriminator: Any, demos: Sequence[Any]) -> list[plots.Panel]:
     gate = discriminator.get_external_parameters()
     by_file: dict[str, list[Any]] = {}
-    for path in from_groups(read_checkpoint(folder)["demos"]):
+    for path in demos:
         by_file.setdefault(path["source"], []).append(path)
 
     def weights(paths: list[Any]) -> np.ndarray:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import csv
+import contextlib
+import functools
+import io
 import json
+import os
 import pathlib
+import sys
 import textwrap
 import warnings
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
+from irl_lib.console import printable
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
-from irl_lib.runs.files import reading, replacing
-from irl_lib.runs.folder import PROGRESS, read_config
+from irl_lib.runs.files import replacing, to_json
+from irl_lib.runs.folder import make_folder, read_config, read_rows
+from irl_lib.runs.marks import check_replaceable, marking
 
 Panel = Callable[[Any], None]
 
@@ -22,6 +28,8 @@ _STEPS, _SECONDS = ("TotalTimesteps", "environment steps"), ("ElapsedSeconds", "
 _TASK = ("env_kwargs", "demos", "demo_options")
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("seed", "workers", "learner_process", "eval_every", "eval_episodes", "checkpoint_seconds")
+# Columns that get a panel where a run has them: its title, and the top of its axis if there is one.
+_SCORES = {"SuccessRate": ("Success rate", 1.0), "Nearness": ("Nearness to the demonstrations", None)}
 
 
 class Run(NamedTuple):
@@ -32,24 +40,33 @@ class Run(NamedTuple):
 
     @classmethod
     def read(cls, folder: PathLike) -> Run:
-        config = read_config(folder)
-        with reading(folder, PROGRESS) as path, open(path, newline="", encoding="utf-8-sig") as file:
-            # A live run may be in the middle of a row.
-            rows = [row for row in csv.DictReader(file) if None not in row.values()]
-            if not rows or _STEPS[0] not in rows[0]:
-                raise UsageError(f"{path} has no rows of {_STEPS[0]}, separated by commas.")
-        return cls(config, {name: np.array([_number(row[name]) for row in rows]) for name in rows[0]})
+        """The run in a folder."""
+        return cls(read_config(folder), _columns(read_rows(folder)))
+
+    @classmethod
+    def of(cls, model: Any) -> Run:
+        """A model's run so far."""
+        if not model.history:
+            raise UsageError("This model has not learned yet, so there is nothing to show.")
+        return cls(json.loads(to_json({**model.get_config(), **model.notes})), _columns(model.history))
 
     def curve(self, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that have a value for y."""
-        values = self.columns.get(y, self.columns[x] * np.nan)
-        return self.columns[x][np.isfinite(values)], values[np.isfinite(values)]
+        """The rows that have a value for x and y."""
+        empty = self.columns[_STEPS[0]] * np.nan
+        xs, ys = self.columns.get(x, empty), self.columns.get(y, empty)
+        both = np.isfinite(xs) & np.isfinite(ys)
+        return xs[both], ys[both]
 
     def has(self, name: str) -> bool:
         return len(self.curve(_STEPS[0], name)[0]) > 0
 
 
-def _number(cell: str) -> float:
+def _columns(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {str(name): np.array([_number(row.get(name)) for row in rows]) for name in names}
+
+
+def _number(cell: Any) -> float:
     try:
         return float(cell)
     except (TypeError, ValueError):
@@ -58,7 +75,7 @@ def _number(cell: str) -> float:
 
 def _text(users: str) -> str:
     """Between dollar signs matplotlib would read a formula."""
-    return users.replace("$", r"\$")
+    return printable(users).replace("$", r"\$")
 
 
 def _name(run: Run) -> str:
@@ -85,28 +102,37 @@ def group_by_settings(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 
 def mean_and_error(runs: Sequence[Run], x: str, y: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Points that all the runs have reached, and the mean and standard error of y there."""
-    curves = [run.curve(x, y) for run in runs if run.has(y)]
+    """Points from where all the runs have begun, and the mean and standard error of y there.
+
+    A run that has ended keeps its last value, so a short one neither cuts the curve nor makes it jump by leaving.
+    """
+    curves = [curve for curve in (run.curve(x, y) for run in runs) if len(curve[0])]
     if not curves:
         return np.zeros(0), np.zeros(0), np.zeros(0)
     grid = np.unique(np.concatenate([xs for xs, _ in curves]))
-    grid = grid[(grid >= max(xs[0] for xs, _ in curves)) & (grid <= min(xs[-1] for xs, _ in curves))]
+    grid = grid[grid >= max(xs[0] for xs, _ in curves)]
     values = np.array([np.interp(grid, *curve) for curve in curves])
     return grid, values.mean(axis=0), values.std(axis=0) / np.sqrt(max(len(curves) - 1, 1))
 
 
-def _bands(groups: dict[str, list[Run]], x: tuple[str, str], y: str, title: str) -> Panel:
+def _bands(groups: dict[str, list[Run]], x: tuple[str, str], y: str, title: str, top: float | None = None) -> Panel:
     def draw(axes: Any) -> None:
         for index, (name, runs) in enumerate(groups.items()):
+            for run in runs if len(runs) > 1 else []:
+                axes.plot(*run.curve(x[0], y), color=f"C{index}", alpha=0.45, linewidth=0.6)
             grid, mean, error = mean_and_error(runs, x[0], y)
             label = textwrap.fill(_text(f"{name} (n = {len(runs)})"), 110, max_lines=3)
             axes.plot(grid, mean, color=f"C{index}", label=label, marker="." if len(grid) == 1 else "")
             axes.fill_between(grid, mean - error, mean + error, color=f"C{index}", alpha=0.2, linewidth=0)
         if y == "RecentTrueReturn":
             _expert_lines(axes, [run for runs in groups.values() for run in runs])
-        axes.set(title=title, xlabel=x[1])
+        axes.set(title=title, xlabel=x[1], **_limits(top))
 
     return draw
+
+
+def _limits(top: float | None) -> dict[str, Any]:
+    return {"ylim": (-0.02, top + 0.02)} if top else {}
 
 
 def _expert_lines(axes: Any, runs: Sequence[Run]) -> None:
@@ -119,10 +145,10 @@ def _lines(run: Run, x: tuple[str, str], labels: dict[str, str], title: str, top
     def draw(axes: Any) -> None:
         for column in filter(run.has, labels):
             xs, ys = run.curve(x[0], column)
-            axes.plot(xs, ys, label=labels[column], marker="." if len(xs) < 30 else "")
+            axes.plot(xs, ys, label=_text(labels[column]), marker="." if len(xs) < 30 else "")
         if "RecentTrueReturn" in labels:
             _expert_lines(axes, [run])
-        axes.set(title=title, xlabel=x[1], **({"ylim": (-0.02, top + 0.02)} if top else {}))
+        axes.set(title=title, xlabel=x[1], **_limits(top))
         if axes.get_legend_handles_labels()[0]:
             axes.legend(frameon=False)
 
@@ -154,14 +180,15 @@ def files_panel(shares: dict[str, np.ndarray]) -> Panel:
     return draw
 
 
-def draw_run(run: Run, more: Sequence[Panel], out: PathLike) -> None:
-    """One run's curves, followed by `more`."""
+def draw_run(run: Run, more: Sequence[Panel], out: PathLike | None = None) -> Any:
+    """The figure of one run's curves, followed by `more`. It is also written to `out`, if that is given."""
     returns = {"RecentTrueReturn": "last 20 training episodes", "EvalAverageReturn": "without noise"}
     returns["AverageReturn"] = "without noise, each epoch"
     panels = [_lines(run, x, returns, "True return") for x in (_STEPS, _SECONDS)]
     if run.config.get("method") == "bc":
         errors = {"TrainingError": "training", "ValidationError": "held out"}
         panels = [_lines(run, (_STEPS[0], "updates"), errors, "Cloning error")]
+    panels += [_lines(run, _STEPS, {name: ""}, *looks) for name, looks in _SCORES.items() if run.has(name)]
     sides = {"DiscriminatorLearnerAccuracy": "on the learner", "DiscriminatorExpertAccuracy": "on the expert"}
     if any(map(run.has, sides)):
         panels.append(_lines(run, _STEPS, sides, "Discriminator's accuracy", top=1))
@@ -169,41 +196,78 @@ def draw_run(run: Run, more: Sequence[Panel], out: PathLike) -> None:
     if options:
         labels = {name: f"option {name.rpartition('_')[2]}" for name in options}
         panels.append(_lines(run, _STEPS, labels, "Each option's mean weight in training", top=1))
-    _save([*panels, *more], _name(run), out)
+    return save_figure(figure_of([*panels, *more], _name(run)), out)
 
 
-def draw_runs(runs: Sequence[Run], out: PathLike) -> None:
-    """The mean and standard error of each experiment's repeats."""
+def draw_runs(runs: Sequence[Run], out: PathLike | None = None) -> Any:
+    """The figure of each experiment's mean and standard error. It is also written to `out`, if that is given."""
     groups = group_by_settings(runs)
     panels = [_bands(groups, x, "RecentTrueReturn", "True return") for x in (_STEPS, _SECONDS)]
-    if any(run.has("DiscriminatorAccuracy") for run in runs):
-        panels.append(_bands(groups, _STEPS, "DiscriminatorAccuracy", "Discriminator's accuracy"))
-    _save(panels, "Mean ± standard error over runs", out, shared_legend=True)
+    for name, looks in {**_SCORES, "DiscriminatorAccuracy": ("Discriminator's accuracy", None)}.items():
+        if any(run.has(name) for run in runs):
+            panels.append(_bands(groups, _STEPS, name, *looks))
+    return save_figure(figure_of(panels, "Mean ± standard error over runs", shared_legend=True), out)
 
 
-def _save(panels: Sequence[Panel], title: str, out: PathLike, shared_legend: bool = False) -> None:
-    from matplotlib.backend_bases import FigureCanvasBase
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
-    path = pathlib.Path(out).expanduser()
-    kind = path.suffix[1:].lower()
-    if kind not in FigureCanvasBase.get_supported_filetypes():
-        raise UsageError(f"{out} must end in the picture's type, such as .png, .svg or .pdf.")
-    across = 2 if len(panels) == 4 else min(len(panels), 3)
-    down = -(-len(panels) // across)
-    figure = Figure(figsize=(4.4 * across, 3.1 * down + 0.3), constrained_layout=True)
-    figure.suptitle(_text(title))
-    for index, panel in enumerate(panels):
-        axes = figure.add_subplot(down, across, index + 1)
-        axes.spines[["top", "right"]].set_visible(False)
-        panel(axes)
-        if axes.get_xlabel() == _STEPS[1]:
-            axes.locator_params(axis="x", nbins=5)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if shared_legend:
-        handles, labels = figure.axes[0].get_legend_handles_labels()
-        figure.legend(handles, labels, loc="upper left", bbox_to_anchor=(0.02, 0), frameon=False)
-    with warnings.catch_warnings(), replacing(path) as file:
+@contextlib.contextmanager
+def _matplotlib() -> Iterator[None]:
+    """matplotlib, whatever the user's set-up of it asks for. Drawing to a file needs neither a backend nor LaTeX."""
+    # Jupyter passes MPLBACKEND on to other Pythons, where the import fails if they lack that backend.
+    backend = None if "matplotlib" in sys.modules else os.environ.pop("MPLBACKEND", None)
+    try:
+        import matplotlib
+    finally:
+        os.environ.update({"MPLBACKEND": backend} if backend else {})
+    if backend:
+        with contextlib.suppress(ValueError):
+            matplotlib.rcParams["backend"] = backend
+    with matplotlib.rc_context({"text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=kind, dpi=110, bbox_inches="tight" if shared_legend else None)
+        yield
+
+
+def figure_of(panels: Sequence[Panel], title: str, shared_legend: bool = False) -> Any:
+    """A matplotlib figure with a panel for each function, which draws on the axes that it is given."""
+    with _matplotlib():
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import EngFormatter
+
+        across = 2 if len(panels) == 4 else min(len(panels), 3)
+        down = -(-len(panels) // across)
+        figure: Any = Figure(figsize=(4.4 * across, 3.1 * down + 0.3), constrained_layout=True)
+        figure.suptitle(_text(title))
+        for index, panel in enumerate(panels):
+            axes = figure.add_subplot(down, across, index + 1)
+            axes.spines[["top", "right"]].set_visible(False)
+            panel(axes)
+            if axes.get_xlabel() == _STEPS[1]:
+                axes.locator_params(axis="x", nbins=5)
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if shared_legend:
+            handles, labels = figure.axes[0].get_legend_handles_labels()
+            figure.legend(handles, labels, loc="upper left", bbox_to_anchor=(0.02, 0), frameon=False)
+    # A notebook shows a figure by itself only once pyplot has been used.
+    figure._repr_png_ = functools.partial(_rendered, figure, "png")
+    return figure
+
+
+def _rendered(figure: Any, kind: str) -> bytes:
+    content = io.BytesIO()
+    with _matplotlib():
+        figure.savefig(content, format=kind, dpi=110, bbox_inches="tight" if figure.legends else None, **marking(kind))
+    return content.getvalue()
+
+
+def save_figure(figure: Any, out: PathLike | None) -> Any:
+    """Write a figure to `out`, unless that is None, and return it. A file that we did not draw is not replaced."""
+    if out is not None:
+        path = pathlib.Path(out).expanduser()
+        kind = path.suffix[1:].lower()
+        if kind not in figure.canvas.get_supported_filetypes():
+            raise UsageError(f"{out} must end in the picture's type, such as .png, .svg or .pdf.")
+        check_replaceable(path)
+        content = _rendered(figure, kind)
+        make_folder(path.parent)
+        with replacing(path) as file:
+            file.write(content)
+    return figure

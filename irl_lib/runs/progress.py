@@ -2,50 +2,87 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
+import os
+import re
 import shutil
 import sys
 import time
 
 import pyprind
 
+from irl_lib.console import Forgiving
 from irl_lib.logger import Row
 
 _LINES_WITHOUT_TERMINAL = 10
+_BAR_WIDTH = 10
 
 
-class Progress(pyprind.ProgBar):
-    """Redraws one line on a terminal. In a file or pipe, it writes a line for each tenth of the run."""
+class Progress:
+    """Redraws one line on a terminal. In a file or pipe, it writes a line for each tenth of the run.
 
-    def __init__(self, steps: int, note: str = "") -> None:
-        super().__init__(steps, track_time=False, width=20, stream=sys.stderr)
-        self._note = note
-        self._status = ""
-        self._lines = 0
+    `steps` is None for a run that decides by itself when it ends. That has no bar, and a file gets a line whenever
+    the steps have grown by half. `note` follows the return. `nearness` adds the log's column of that name.
+    """
+
+    def __init__(self, steps: int | None, note: str = "", nearness: bool = False) -> None:
+        self._steps, self._note, self._nearness = steps, note, nearness
+        self._start = time.monotonic()
+        self._newest: Row = {}
+        self._percent = 0
+        self._written_at = 0
+        self._unwritten = ""
         self._line_open = False
+        self._drawn = io.StringIO()
+        # pyprind flushes both standard streams and asks one for its descriptor, although it gets a stream of its own.
+        with open(os.devnull, "w") as file, contextlib.redirect_stdout(file), contextlib.redirect_stderr(file):
+            self._bar = pyprind.ProgBar(100, track_time=False, width=_BAR_WIDTH, stream=self._drawn)
 
     def show(self, done: int, row: Row) -> None:
-        """Draw the state after `done` steps."""
-        recent = row.get("RecentTrueReturn")
-        score = f" | return {recent:.0f}{self._note}" if isinstance(recent, float) else ""
-        self._status = f" {done:,} steps | {time.time() - self.start:.0f} s{score}"
-        self.update(min(done, self.max_iter) - self.cnt)
-
-    def _print(self, force_flush: bool = False) -> None:
-        share = self.cnt / self.max_iter
-        self._cached_output = ""
-        self._cache_progress_bar(int(share * self.bar_width))
-        line = self._cached_output.lstrip("\r") + self._status
-        if sys.stderr.isatty():
+        """Draw the state after `done` steps. A column that is empty in `row` keeps its last value."""
+        self._newest.update({name: value for name, value in row.items() if isinstance(value, (int, float))})
+        line = " | ".join([f"{self._advance(done)}{done:,} steps", f"{time.monotonic() - self._start:.0f} s"])
+        line += "".join(f" | {score}" for score in self._scores())
+        stream = Forgiving(sys.stderr)
+        if stream.isatty():
             width = shutil.get_terminal_size().columns - 1
-            print(f"\r{line[:width]:<{width}}", end="", file=sys.stderr, flush=True)
+            print(f"\r{line[:width]:<{width}}", end="", file=stream, flush=True)
             self._line_open = True
-        elif int(share * _LINES_WITHOUT_TERMINAL) > self._lines:
-            self._lines = int(share * _LINES_WITHOUT_TERMINAL)
-            print(line, file=sys.stderr, flush=True)
+        elif self._line_is_due(done):
+            self._written_at, self._unwritten = done, ""
+            print(line, file=stream, flush=True)
+        else:
+            self._unwritten = line
 
-    def _finish(self) -> None:
-        """`close` ends the line, since a run may also stop early."""
+    def _advance(self, done: int) -> str:
+        """The percentage and the bar."""
+        if not self._steps:
+            return ""
+        percent = min(100 * done // self._steps, 100)
+        if percent > self._percent or not self._drawn.getvalue():
+            self._bar.update(percent - self._percent, force_flush=True)
+            self._percent = percent
+        # pyprind labels the bar's ends 0% and 100%, which reads like the progress itself.
+        bar = re.findall(r"\[.*?\]", self._drawn.getvalue())[-1]
+        return f"{percent:3d}% {bar} "
+
+    def _scores(self) -> list[str]:
+        newest = self._newest
+        scores = [f"return {newest['RecentTrueReturn']:.0f}{self._note}"] if "RecentTrueReturn" in newest else []
+        if "SuccessRate" in newest:
+            scores.append(f"success {newest['SuccessRate']:.0%}")
+        if self._nearness and "Nearness" in newest:
+            scores.append(f"nearness {newest['Nearness']:.2f}")
+        return scores
+
+    def _line_is_due(self, done: int) -> bool:
+        if not self._steps:
+            return done >= 1.5 * self._written_at
+        lines = _LINES_WITHOUT_TERMINAL
+        return lines * done // self._steps > lines * self._written_at // self._steps
 
     def close(self) -> None:
-        if self._line_open:
-            print(file=sys.stderr)
+        """End the line, or write the last state if the run stopped between two lines."""
+        if self._line_open or self._unwritten:
+            print(self._unwritten, file=Forgiving(sys.stderr), flush=True)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import pathlib
+import time
 from typing import Any
 
 import numpy as np
 
+from irl_lib.console import printable
 from irl_lib.logger import Logger, Output, Row
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import Arrays
@@ -21,13 +25,12 @@ class TensorBoardOutput(Output):
     def __init__(self, folder: pathlib.Path) -> None:
         self._folder = folder
         self._writer: Any = None
-        self._files = 0
 
     def write_row(self, row: Row) -> None:
         summary = tensorflow().Summary()
         for name, value in row.items():
             if isinstance(value, (int, float)):
-                summary.value.add(tag=name, simple_value=value)
+                summary.value.add(tag=printable(name), simple_value=value)
         self._add(summary, int(row.get("TotalTimesteps") or 0))
 
     def write_histograms(self, arrays: Arrays, step: int) -> None:
@@ -39,19 +42,21 @@ class TensorBoardOutput(Output):
                 counts, edges = np.histogram(values, _BUCKETS)
                 totals = {"num": values.size, "sum": values.sum(), "sum_squares": values @ values}
                 buckets = {"bucket_limit": edges[1:].tolist(), "bucket": counts.tolist()}
-                summary.value.add(tag=name, histo={"min": values.min(), "max": values.max(), **totals, **buckets})
+                extremes = {"min": values.min(), "max": values.max()}
+                summary.value.add(tag=printable(name), histo={**extremes, **totals, **buckets})
         self._add(summary, step)
 
     def _add(self, summary: Any, step: int) -> None:
-        tf = tensorflow()
+        tf, now = tensorflow(), time.time()
         if self._writer is None:
-            # File names count whole seconds, so a writer that opens again could replace its own file.
-            self._files += 1
-            with tf.Graph().as_default():  # the writer refuses eager mode
-                self._writer = tf.summary.FileWriter(
-                    str(self._folder), max_queue=1000, flush_secs=5, filename_suffix=f".{self._files}{EVENTS_SUFFIX}"
-                )
-        self._writer.add_summary(summary, step)
+            # TensorBoard reads the files in the order of their names.
+            names = (f"events.out.tfevents.{int(now)}.{number:04}{EVENTS_SUFFIX}" for number in itertools.count(1))
+            path = next(self._folder / name for name in names if not (self._folder / name).exists())
+            # Unlike tf.summary.FileWriter, this writer takes a folder with any name, and needs no graph and no thread.
+            self._writer = tf.io.TFRecordWriter(os.fsencode(path))
+            self._writer.write(tf.Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+        self._writer.write(tf.Event(wall_time=now, step=step, summary=summary).SerializeToString())
+        self._writer.flush()
 
     def close(self) -> None:
         writer, self._writer = self._writer, None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import ctypes
+import functools
 import multiprocessing
 import os
 import queue
@@ -13,11 +14,13 @@ import sys
 import threading
 from typing import Any, Callable
 
+from irl_lib.console import forgive, open_missing_streams
 from irl_lib.workers.channel import Channel
 from irl_lib.workers.protocol import GRACE_SECONDS, Host
 from irl_lib.workers.threads import one_thread_environment
 
 _PR_SET_PDEATHSIG = 1
+_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class WorkerProcess:
@@ -81,20 +84,40 @@ def _start(connection: Any) -> Any:
     pickler = reduction.get_loky_pickler_name()
     reduction.set_loky_pickler("pickle")
     try:
+        _shield_from_signals()
         process.start()
     finally:
         reduction.set_loky_pickler(pickler)
     return process
 
 
+def _shield_from_signals() -> None:
+    """A child inherits this thread's blocked signals, so Ctrl-C cannot end it while it is still importing."""
+    if sys.platform != "win32":
+        from loky.backend import spawn
+
+        # This starts the resource trackers. That unblocks Ctrl-C and SIGTERM again, which they ignore by themselves.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+        spawn.get_preparation_data("", False)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+
+
 def leave_signals_to_the_learner() -> None:
-    """Ctrl-C and a scheduler's SIGTERM reach every process. The one that learns decides what follows."""
+    """Ctrl-C, a hang-up and a scheduler's SIGTERM reach every process. The one that learns decides what follows."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # An environment's own child processes would inherit SIG_IGN, and it could not terminate them.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    if hasattr(os, "register_at_fork"):
-        signal.siginterrupt(signal.SIGTERM, False)
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    handled = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGTERM]
+    for number in handled:
+        signal.signal(number, lambda *_: None)
+    if sys.platform != "win32":
+        for number in handled:
+            signal.siginterrupt(number, False)
+            os.register_at_fork(after_in_child=functools.partial(signal.signal, number, signal.SIG_DFL))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
+    # An environment that prints must not fail when the reader of the output has left.
+    open_missing_streams()
+    forgive(sys.stdout)
+    forgive(sys.stderr)
 
 
 def _serve(connection: Any, parent: int) -> None:

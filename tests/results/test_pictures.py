@@ -13,7 +13,7 @@ from irl_lib.cli.main import main
 from irl_lib.envs.source import EnvSource
 from irl_lib.policies import GatedGaussianMLPPolicy
 from irl_lib.runs import advice, plots
-from tests.toys import POINT, SMALL, Point, point_experts, sample, small_imitator, small_trpo
+from tests.toys import POINT, SMALL, Point, point_experts, python, sample, small_imitator, small_trpo
 
 
 def fake_run(folder, returns, steps=(10, 20, 30), **settings):
@@ -37,7 +37,7 @@ def test_runs_are_grouped_by_their_settings_and_give_a_mean_and_standard_error(t
         'Mine-v0, TRPO, algo.tag="y"': 1,
     }
     summary = plots.mean_and_error(next(iter(groups.values())), "TotalTimesteps", "RecentTrueReturn")
-    np.testing.assert_allclose(summary, [[20, 25, 30], [3.25, 4.5, 5.5], [1.25, 1.5, 1.5]])
+    np.testing.assert_allclose(summary, [[20, 25, 30, 45], [3.25, 4.5, 5.5, 7], [1.25, 1.5, 1.5, 3]])
     assert main(["plot", *map(str, folders), "--out", str(tmp_path / "new" / "all.svg")]) == 0
     assert '$x^$" (n = 2)' in (tmp_path / "new" / "all.svg").read_text().replace("\\", "")
     for arguments, cause in [((folders, tmp_path / "x.doc"), "picture's type"), ((tmp_path,), "no config.json")]:
@@ -57,6 +57,62 @@ def test_a_finished_run_leaves_its_picture_with_the_gate_on_each_demonstration_f
     for text in ("True return", "seconds", "expert", "accuracy", "along a demonstration", "file$_0$", "file$_1$"):
         assert text in drawn
     assert "private" not in drawn
+
+
+def test_a_quick_run_does_not_cut_the_seconds_of_a_slow_one(tmp_path):
+    folders = [fake_run(tmp_path / "a", [1, 2, 3], (1, 2, 3)), fake_run(tmp_path / "b", [5, 6, 7], (100, 200, 300))]
+    quick, slow, mean = plot(folders, figure=True).axes[1].lines
+    assert (quick.get_xdata()[-1], slow.get_xdata()[-1]) == (0.3, 30)
+    np.testing.assert_allclose(mean.get_xydata(), [[10, 4], [20, 4.5], [30, 5]])
+
+
+def test_a_model_gives_its_figure_with_success_and_nearness_and_writes_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = small_imitator()
+    with pytest.raises(UsageError, match="not learned yet"):
+        plot(model)
+    model.step()
+    model.history[0].update({"SuccessRate": 0.25, "Nearness": 0.5, "OptionShare_$x^$": 1})
+    figure = plot(model, figure=True)
+    panels = {axes.get_title(): axes for axes in figure.axes}
+    assert panels["Success rate"].lines[0].get_ydata() == 0.25
+    assert {"Nearness to the demonstrations", "Gate weights along a demonstration"} < panels.keys()
+    assert figure._repr_png_().startswith(b"\x89PNG") and not os.listdir()
+    assert plot([model, model]).name == "plot.png" == os.listdir()[0]
+
+
+@pytest.mark.parametrize("kind", ["png", "svg", "pdf", "eps", "jpg", "tif"])
+def test_a_picture_replaces_only_one_that_we_drew(tmp_path, kind):
+    folder, out = fake_run(tmp_path / "a", [1, 2, 3]), tmp_path / f"out.{kind}"
+    figure = plots.figure_of([lambda axes: axes.axis("off")], "")
+    for _ in range(2):
+        plots.save_figure(figure, out)
+    figure.savefig(out)
+    mine = out.read_bytes()
+    assert main(["plot", str(folder), "--out", str(out)]) == 2
+    assert out.read_bytes() == mine
+
+
+def test_the_unmarked_picture_of_a_released_run_is_replaced(tmp_path):
+    folder = fake_run(tmp_path / "a", [1, 2, 3])
+    plot(folder, figure=True).savefig(folder / "plot.png", dpi=110)
+    assert plot(folder) == folder / "plot.png"
+
+
+def test_neither_jupyters_backend_nor_latex_nor_an_odd_name_keeps_a_picture_from_being_drawn(tmp_path, monkeypatch):
+    folders = [fake_run(tmp_path / name, [1, 2, 3], tag=name, **{"caf\udce9": name}) for name in "ab"]
+    (tmp_path / "matplotlibrc").write_text("text.usetex: True")
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8:strict")
+    monkeypatch.setenv("MPLBACKEND", "inline-that-is-not-installed")
+    result = python("-m", "irl_lib", "plot", *folders, "--out", "caf\udce9.png", cwd=tmp_path)
+    assert (result.returncode, result.stderr, len(list(tmp_path.glob("*.png")))) == (0, "", 1)
+
+
+def test_a_picture_that_fails_does_not_fail_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(plots, "figure_of", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="no picture. ZeroDivisionError"), small_trpo() as model:
+        model.log_to(tmp_path)
+        model.learn(1, progress=False)
 
 
 class Drawn(Point):
@@ -88,6 +144,10 @@ def test_a_video_shows_the_episode_at_real_speed_above_the_active_option(kind, t
     np.testing.assert_allclose(frames[:, 10, 10, 0], range(10, 200, 20), atol=4)
     np.testing.assert_allclose(frames[:, 50, 90, :3], [[255, 127, 14]] * 10, atol=8)
     assert imageio.immeta(tmp_path / f"a.{kind}")["duration"] == {"gif": 50, "mp4": 0.5}[kind]
+    again = ["eval", str(tmp_path), "--episodes", "1", "--video", str(tmp_path / f"a.{kind}")]
+    assert main(again) == 0
+    (tmp_path / f"a.{kind}").write_text("my own film")
+    assert main(again) == 2
 
 
 def test_the_bar_is_divided_by_the_weights_and_a_policy_without_options_has_none():

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 from irl_lib import UsageError, load, load_policy
-from irl_lib.algos import A3C, TRPO, AdversarialTrainer, OptionGAN, interrupts
+from irl_lib.algos import A3C, TRPO, AdversarialTrainer, OptionGAN
 from irl_lib.cli.main import main
 from irl_lib.discriminators import OptionatedMLPDiscriminator
 from irl_lib.policies import GatedGaussianMLPPolicy, GaussianMLPPolicy, MLPValueFunction
-from irl_lib.runs import files
+from irl_lib.runs import files, interrupts
 from irl_lib.samplers.statistics import EpisodeTracker
 from irl_lib.state import restore, snapshot
 from tests.toys import SMALL, Point, point_experts, run_script, same_future, small_imitator, small_trpo

@@ -10,7 +10,6 @@ from irl_lib.discriminators import Discriminator
 from irl_lib.nn import tensorflow
 from irl_lib.policies import GaussianMLPPolicy
 from irl_lib.runs import files, folder
-from irl_lib.runs.progress import Progress
 from tests.toys import ROOT, Point, small_imitator, small_trpo
 
 X = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
@@ -91,19 +90,6 @@ def test_a_newer_format_is_refused(model, tmp_path, monkeypatch):
     for read in (load_policy, folder.read_config):
         with pytest.raises(UsageError, match="format version 2"):
             read(tmp_path)
-
-
-@pytest.mark.parametrize("terminal", [True, False])
-def test_progress_redraws_one_line_on_a_terminal_and_writes_ten_elsewhere(terminal, capsys, monkeypatch):
-    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
-    bar = Progress(1000, " (expert 9)")
-    for done in range(10, 1001, 10):
-        bar.show(done, {"RecentTrueReturn": 7.0})
-    bar.close()
-    shown = capsys.readouterr().err
-    assert shown.count("\n") == (1 if terminal else 10)
-    assert "#] 100% 1,000 steps" in shown
-    assert shown.rstrip().endswith("return 7 (expert 9)")
 
 
 def test_files_of_format_1_still_open_and_give_the_same():

@@ -6,15 +6,17 @@ import contextlib
 import pathlib
 import time
 import warnings
-from typing import Any, Callable, ClassVar, Iterator, TypeVar
+from typing import Any, Callable, ClassVar, ContextManager, Iterator, TypeVar
 
 from irl_lib.algos.core.checkpoints import checkpoint_content, load
-from irl_lib.algos.core.interrupts import Interrupts
+from irl_lib.console import forgiving_streams, open_missing_streams
 from irl_lib.errors import UsageError
 from irl_lib.logger import Logger, PathLike, Row, naming_a_full_disk
 from irl_lib.runs import folder as run_folder
 from irl_lib.runs.advice import Adviser
 from irl_lib.runs.checkpoint import write_checkpoint
+from irl_lib.runs.interrupts import Interrupts
+from irl_lib.runs.keeping import is_ahead_of_its_checkpoint, leave_users_files, set_aside
 from irl_lib.runs.lock import FolderLock
 from irl_lib.runs.pictures import plot
 from irl_lib.runs.progress import Progress
@@ -33,6 +35,7 @@ class Model(Configurable):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
+        open_missing_streams()
         #: Further entries for config.json.
         self.notes: dict[str, Any] = {}
         #: The folder that `load` made this model from, and its `stamp` then.
@@ -41,6 +44,8 @@ class Model(Configurable):
         self.saved_timesteps = 0
         self._log_folder: pathlib.Path | None = None
         self._lock: Any = None
+        #: The `stamp` with which `save` last left each folder.
+        self._saved_as: dict[pathlib.Path, list[int]] = {}
         self._adviser = Adviser()
 
     def step(self) -> tuple[int, list[dict[str, Any]]]:
@@ -52,26 +57,38 @@ class Model(Configurable):
         """The metrics of every iteration so far."""
         return self.logger.history
 
+    def is_finished(self) -> bool:
+        """Whether more training would be of no use. `learn` stops as soon as a subclass says so."""
+        return False
+
+    def step_limit(self) -> int | None:
+        """For a model that says when it `is_finished`: the most steps that a first `learn()` without steps takes."""
+        return None
+
     def learn(
         self: Self, steps: int | None = None, callback: Callable[[Row], Any] | None = None, progress: bool = True
     ) -> Self:
-        """Train for `steps` more environment steps, rounded up to whole batches. None finishes the last call.
+        """Train for `steps` more environment steps, rounded up to whole batches. Returns the model.
 
-        `callback` gets each iteration's metrics, and stops the run by returning False.
+        Without `steps` it finishes the last call, or, if the model can tell, trains until it `is_finished`.
+        `callback` gets each iteration's metrics, and stops the run by returning False. `progress` shows a line.
         After `log_to`, the folder gets a checkpoint at intervals, and whenever this call ends.
         """
         algo = self.algo
-        if steps is None and algo.plan and algo.plan[1] <= algo.total_timesteps:
+        if steps is None and (self.is_finished() or (algo.plan and algo.plan[1] <= algo.total_timesteps)):
             return self
+        limit = self.step_limit() if steps is None else None
         with contextlib.ExitStack() as stack:
+            stack.enter_context(forgiving_streams())
             interrupts = stack.enter_context(Interrupts()) if self._log_folder else Interrupts()
             stack.callback(self.logger.close)
             if self._lock:
                 self._lock.acquire()
-            stack.enter_context(algo.budget(steps))
+            stack.enter_context(algo.budget(limit if limit and not algo.plan else steps))
             start, end = algo.total_timesteps, algo.plan[1]
             checkpoint = stack.enter_context(self._checkpoints(interrupts))
-            bar = progress and stack.enter_context(contextlib.closing(Progress(end - start, self._progress_note())))
+            open_ended = limit == end - algo.plan[0]
+            bar = progress and stack.enter_context(self._progress(None if open_ended else end - start))
             while algo.total_timesteps < end:
                 self.step()
                 if bar:
@@ -80,11 +97,16 @@ class Model(Configurable):
                     self.logger.log(advice)
                     warnings.warn(advice, stacklevel=2)
                 verdict = callback(dict(self.history[-1])) if callback else None
-                if verdict is not None and not verdict:
+                if self.is_finished() or (verdict is not None and not verdict):
                     break
-                checkpoint()
+                if algo.total_timesteps < end:  # the last save follows `_finish_learning`
+                    checkpoint()
                 interrupts.check()
+            self._finish_learning()
         return self
+
+    def _finish_learning(self) -> None:
+        """Called when the loop of `learn` has ended without an error, before its last save."""
 
     @contextlib.contextmanager
     def _checkpoints(self, interrupts: Interrupts) -> Iterator[Callable[[], None]]:
@@ -109,6 +131,11 @@ class Model(Configurable):
             raise
         save(0)
 
+    def _progress(self, steps: int | None) -> ContextManager[Progress]:
+        note = self._progress_note()
+        # Without the expert's return to compare with, nearness is what tells how good the imitation is.
+        return contextlib.closing(Progress(steps, note, nearness=not note))
+
     def _progress_note(self) -> str:
         return ""
 
@@ -127,38 +154,71 @@ class Model(Configurable):
         """
         path = run_folder.make_folder(folder)
         lock = FolderLock(path)
-        lock.acquire()
-        try:
-            resumed = self.origin == (path, run_folder.stamp(path))
-            if not resumed:
+        with contextlib.ExitStack() as on_error:
+            lock.acquire()
+            on_error.callback(lock.close)
+            resumed, content = self._was_loaded_from(path), checkpoint_content(self)
+            new = not resumed and self._saved_as.get(path) != run_folder.stamp(path)
+            if new:
                 run_folder.check_unused(folder)
-            # First, so that a run can go on whenever it is killed. This also replaces a damaged checkpoint.
-            write_checkpoint(path, checkpoint_content(self), keep_previous=False)
-            run_folder.write_config(path, {**self.get_config(), **self.notes})
+            self._make_room(path)
+            if new:
+                on_error.callback(run_folder.discard_logs, path)
+            # First, so that a run can go on whenever it is killed.
+            write_checkpoint(path, content, keep_previous=False)
+            if not new and self.history:
+                self._write_networks(path)
+            self._write_config(path)
             self.logger.outputs += [lock, *run_folder.start_logs(path, self.logger, keep_text=resumed)]
-        except BaseException:
-            lock.close()
-            raise
+            on_error.pop_all()
         self._log_folder, self._lock = path, lock
         if resumed:
             self.logger.log(f"Going on from the checkpoint at {self.algo.total_timesteps:,} steps.")
 
     def save(self, folder: PathLike) -> None:
-        """Write a checkpoint, the policy, the settings and the logs so far. They replace those of an earlier `save`."""
+        """Write a checkpoint, the policy, the settings and the logs so far into `folder`.
+
+        They replace what this model saved there, or was loaded from. Any other run moves to `folder/replaced-N`,
+        with a warning, and the user's own files stay.
+        """
         path = run_folder.make_folder(folder)
         own = path == self._log_folder
         lock = self._lock if own else FolderLock(path)
         with contextlib.nullcontext() if lock.held else contextlib.closing(lock):
             lock.acquire()
-            write_checkpoint(path, checkpoint_content(self), keep_previous=own)
-            if not own:
-                run_folder.discard_results(path)
+            content = checkpoint_content(self)
+            if own:
+                leave_users_files(path)
+            else:
+                self._make_room(path)
+                run_folder.discard_picture(path)
+            write_checkpoint(path, content, keep_previous=own)
+            self._saved_as[path] = run_folder.stamp(path)
             self._write_networks(path)
-            run_folder.write_config(path, {**self.get_config(), **self.notes})
+            self._write_config(path)
             for output in [] if own else run_folder.start_logs(path, self.logger):
                 with naming_a_full_disk():
                     output.close()
         self.saved_timesteps = self.algo.total_timesteps
+
+    def _was_loaded_from(self, folder: pathlib.Path) -> bool:
+        return self.origin == (folder, run_folder.stamp(folder))
+
+    def _make_room(self, folder: pathlib.Path) -> None:
+        """Put out of harm's way whatever the folder holds that is not an earlier state of this model."""
+        leave_users_files(folder)
+        if self._was_loaded_from(folder):
+            if is_ahead_of_its_checkpoint(folder):
+                aside = set_aside(folder, copy=True)
+                run_folder.discard_results(folder)
+                warnings.warn(f"The run had got further. Its newer policy and logs are kept in {aside}.", stacklevel=3)
+        elif self._saved_as.get(folder) != run_folder.stamp(folder):
+            aside = set_aside(folder)
+            if aside:
+                warnings.warn(f"{folder} held another run, which is now in {aside}.", stacklevel=3)
+
+    def _write_config(self, folder: pathlib.Path) -> None:
+        run_folder.write_config(folder, {**self.get_config(), **self.notes, "saved_steps": self.algo.total_timesteps})
 
     def _write_networks(self, folder: pathlib.Path) -> None:
         run_folder.write_network(folder / run_folder.POLICY, self.algo.trained_policy)
@@ -186,8 +246,9 @@ class Model(Configurable):
         if self._log_folder and self.saved_timesteps and error is None:
             try:
                 plot(self._log_folder)
-            except UsageError as cause:  # the run itself is whole
-                warnings.warn(f"The run has no picture. {cause}", stacklevel=2)
+            except Exception as cause:  # the run itself is whole
+                reason = cause if isinstance(cause, UsageError) else f"{type(cause).__name__}: {cause}"
+                warnings.warn(f"The run has no picture. {reason}", stacklevel=2)
 
 
 def settings_of(**parts: Configurable) -> dict[str, Any]:
