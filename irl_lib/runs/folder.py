@@ -62,11 +62,11 @@ def has_config(folder: PathLike) -> bool:
     """Whether the folder has a run's config.json, and not another program's."""
     path = located(pathlib.Path(folder).expanduser(), CONFIG)
     try:
-        return os.path.isfile(path) and "versions" in read_config(path)
+        return os.path.isfile(path) and "algo" in read_config(path)["settings"]
     except DamagedFile:
         return False
     except UsageError:  # it may be of a newer format
-        return os.access(path, os.R_OK)
+        return os.access(path, os.R_OK) and b'"irl_lib":' in path.read_bytes()
 
 
 def check_unused(folder: PathLike) -> None:
