@@ -52,7 +52,7 @@ class Progress:
         elif self._line_is_due(done):
             self._written_at, self._unwritten = done, ""
             print(line, file=stream, flush=True)
-        else:
+        elif not self._steps:
             self._unwritten = line
 
     def _advance(self, done: int) -> str:
@@ -83,6 +83,6 @@ class Progress:
         return lines * done // self._steps > lines * self._written_at // self._steps
 
     def close(self) -> None:
-        """End the line, or write the last state if the run stopped between two lines."""
+        """End the line, or write the state in which a run decided to end."""
         if self._line_open or self._unwritten:
             print(self._unwritten, file=Forgiving(sys.stderr), flush=True)

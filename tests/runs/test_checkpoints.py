@@ -68,7 +68,8 @@ def test_the_best_policy_is_kept_beside_the_last(tmp_path, capsys):
     for flags in (["--best"], []):
         assert main(["eval", str(tmp_path), "--episodes", "1", *flags]) == 0
     assert len(set(capsys.readouterr().out.splitlines())) == 2
-    small_trpo().save(tmp_path)
+    with pytest.warns(UserWarning, match="held another run"):
+        small_trpo().save(tmp_path)
     with pytest.raises(UsageError, match="eval_every"):
         load_policy(tmp_path, best=True)
 
@@ -151,7 +152,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(run):
     with pytest.warns(UserWarning, match="checkpoint.npz is damaged.*previous_checkpoint.npz"):
         algo = load(run)
     assert algo.iteration == 2
-    with algo:
+    with algo, pytest.warns(UserWarning, match="had got further"):
         algo.log_to(run)
         algo.learn(200, progress=False)
     assert load(run / "previous_checkpoint.npz").iteration == 2  # and not the damaged one
