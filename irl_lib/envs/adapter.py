@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
@@ -63,6 +63,10 @@ class Env:
         if terminated:
             return observation, reward, True, False
         return observation, reward, False, bool(truncated) or self.timestep >= self.spaces.max_pathlength
+
+    def timed(self, function: Callable[[], Any]) -> Any:
+        """Return `function()`, which works on `raw` itself. In a sampler it counts as one step for `step_timeout`."""
+        return function()
 
     def close(self) -> None:
         """Close the environment, unless it is the user's own instance."""

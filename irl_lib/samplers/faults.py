@@ -87,5 +87,8 @@ class _TimedEnv:
     def reset(self, seed: int | None = None) -> Any:
         return self._timer.run(self._env.reset, seed, self._agent_id, 0)
 
+    def timed(self, function: Callable[[], Any]) -> Any:
+        return self._timer.run(lambda _: function(), None, self._agent_id, self._env.timestep + 1)
+
     def step(self, action: Any) -> Any:
         return self._timer.run(self._env.step, action, self._agent_id, self._env.timestep + 1)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import copy
+import dataclasses
 import time
 import warnings
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Sequence, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,15 @@ DEFAULT_ENVS = 20
 _PROBATION_SECONDS = 600
 
 T = TypeVar("T")
+
+
+@dataclasses.dataclass(eq=False)
+class SideTask:
+    """A task that a sampler does between its batches. `ticket` is the transport's, and changes if the sampler dies."""
+
+    index: int
+    task: SamplingTask
+    ticket: int
 
 
 class SamplerPool:
@@ -81,6 +91,10 @@ class SamplerPool:
         self._pending: tuple[Arrays, dict[str, Any]] | None = None
         #: For each sampler that owes a result, the tasks that its replacement would need.
         self._under_way: dict[int, list[SamplingTask]] = {}
+        #: The side tasks whose results have not been taken, in the order in which they were given.
+        self._side_tasks: list[SideTask] = []
+        self._jobs: list[SideTask] = []
+        self._started_for_jobs = False
         self._deaths: dict[int, list[float]] = collections.defaultdict(list)
 
     @property
@@ -111,6 +125,7 @@ class SamplerPool:
 
     def collect(self) -> list[Path]:
         """Wait for the submitted batch. Its paths come in the order of their environments."""
+        self._pending = None
         results = self._wait(Transport.collect)
         for index, result in enumerate(results):
             self._accept(index, result)
@@ -124,11 +139,49 @@ class SamplerPool:
 
     def collect_any(self) -> tuple[int, Any]:
         """The first result of a `submit_to` to arrive, behind its sampler's index."""
+        self._pending = None
         while True:
             index, result = self._wait(Transport.collect_any)
             if index in self._under_way:  # or else it answers a broadcast
                 self._accept(index, result)
                 return index, result
+
+    def submit_jobs(self, policy: Policy, jobs: Sequence[Callable[[Any], Any]]) -> None:
+        """Have the samplers call each `job(env)` with a spare environment, in place of any jobs not yet collected.
+
+        Training does not notice: no batch is dropped, and no random stream moves. Only an environment instance,
+        which has no spare, starts a new episode. A sampler that must start gets a copy of `policy`.
+        """
+        if self.transport is None:
+            self._start(policy)
+            self._started_for_jobs = True
+        self.collect_jobs()
+        tasks = [SamplingTask("run_job", {"job": job}) for job in jobs]
+        self._jobs = [self.enqueue(number % self._size, task) for number, task in enumerate(tasks)]
+
+    def collect_jobs(self) -> list[Any]:
+        """Wait for the submitted jobs, and return their results in order."""
+        jobs, self._jobs = self._jobs, []
+        return [self.redeem(job) for job in jobs]
+
+    def enqueue(self, index: int, task: SamplingTask) -> SideTask:
+        """Give a running sampler a task to do after those that it has, none of which is dropped."""
+        assert self.transport is not None
+        self._side_tasks.append(SideTask(index, task, self.transport.enqueue(index, task)))
+        return self._side_tasks[-1]
+
+    def is_done(self, side_task: SideTask, timeout: float | None) -> bool:
+        """Whether the task has been answered, after a wait of at most `timeout` seconds (None: no limit)."""
+        if side_task not in self._side_tasks:
+            raise WorkerError("The samplers were closed before their answer was taken.")
+        return self._wait(lambda transport: transport.is_done(side_task.ticket, timeout))
+
+    def redeem(self, side_task: SideTask) -> Any:
+        """Wait for the task's result, and take it."""
+        self.is_done(side_task, None)
+        result = self._wait(lambda transport: transport.redeem(side_task.ticket))
+        self._side_tasks.remove(side_task)
+        return result
 
     def broadcast(self, task: SamplingTask) -> None:
         """Give a task to each running sampler. What is under way is dropped, and all count as idle."""
@@ -146,13 +199,19 @@ class SamplerPool:
     def close(self) -> None:
         """End the samplers. Another batch starts new ones."""
         transport, self.transport, self._pending = self.transport, None, None
-        self._under_way = {}
+        self._under_way, self._side_tasks, self._jobs, self._started_for_jobs = {}, [], [], False
         self._deaths.clear()
         if transport:
             transport.close()
 
     def _start(self, policy: Policy) -> Transport:
         self._policy = policy
+        if self._started_for_jobs:
+            # The learner may sample with a wrapper around the policy that the jobs came with.
+            self._started_for_jobs = False
+            for index in range(self._size):
+                self.submit_to(index, SamplingTask("put_policy", {"policy": copy.deepcopy(policy)}), policy)
+            self._under_way = {}
         if self.transport is None:
             self._starts += 1
             samplers = [self._new_sampler(index) for index in range(self._size)]
@@ -174,7 +233,6 @@ class SamplerPool:
 
     def _wait(self, collect: Callable[[Transport], T]) -> T:
         assert self.transport is not None
-        self._pending = None
         try:
             while True:
                 try:
@@ -195,6 +253,9 @@ class SamplerPool:
         self._warn(f"{death} A new one starts new episodes (restart {len(deaths)} of {self.max_restarts}).")
         self._starts += 1  # new random streams, since the old ones may lead to the same crash
         transport.replace(death.index, self._new_sampler(death.index))
+        for side_task in self._side_tasks:
+            if side_task.index == death.index and not transport.has_result(side_task.ticket):
+                side_task.ticket = transport.enqueue(death.index, side_task.task)
         for task in self._under_way.get(death.index, ()):
             transport.submit_to(death.index, task)
 

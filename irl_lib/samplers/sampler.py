@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Sampler(Worker):
     """
 
     step_timeout: float | None = None
+    _step_timer: StepTimer | None = None
 
     def __init__(
         self, source: EnvSource, policy: Policy, agent_ids: Sequence[int], n_envs: int, seed: Sequence[int]
@@ -32,11 +33,34 @@ class Sampler(Worker):
         self._n_envs = n_envs
         self._rngs = [np.random.default_rng([*seed, agent_id]) for agent_id in agent_ids]
         self._envs: list[Any] = []
+        self._spare: Any = None
         self._observations: np.ndarray | None = None
 
     def on_put_params(self, weights: Any) -> SamplingResult:
         self._policy.set_weights(weights)
         return SamplingResult()
+
+    def on_put_policy(self, policy: Policy) -> SamplingResult:
+        self._policy = policy
+        return SamplingResult()
+
+    def on_run_job(self, job: Callable[[Any], Any]) -> Any:
+        """Return `job(env)`, for an environment that training does not use."""
+        if self._spare is None:
+            self._spare = self._timer.watch(self._source.make(), self._agent_ids[0])
+        if self._source.is_instance:
+            self._observations = None  # the job takes over the episode in flight
+        try:
+            return job(self._spare)
+        finally:
+            self._timer.rest()
+
+    @property
+    def _timer(self) -> StepTimer:
+        # Made late, since `step_timeout` and `promise` are set after the constructor.
+        if self._step_timer is None:
+            self._step_timer = StepTimer(self.step_timeout, self._agent_ids, self.promise)
+        return self._step_timer
 
     def on_set_external_policy_values(self, values: Any) -> SamplingResult:
         self._policy.set_external_values(values)
@@ -51,15 +75,14 @@ class Sampler(Worker):
         return self.on_kill()
 
     def on_kill(self) -> SamplingResult:
-        for env in self._envs:
+        for env in filter(None, [*self._envs, self._spare]):
             env.close()
-        self._envs, self._observations = [], None
+        self._envs, self._spare, self._observations = [], None, None
         return SamplingResult()
 
     def on_collect_samples(self, steps: int, whole_episodes: bool = False) -> SamplingResult:
         """Take `steps` steps in each environment, and with `whole_episodes` go on to the episode's end."""
         if not self._envs:
-            self._timer = StepTimer(self.step_timeout, self._agent_ids, self.promise)
             self._envs = [self._timer.watch(self._source.make(), agent_id) for agent_id in self._agent_ids]
         # If this batch is interrupted, the next one starts new episodes.
         observations, self._observations = self._observations, None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import pickle
 import queue
 import time
@@ -35,11 +36,14 @@ class Transport:
     """Gives tasks to its workers. Every task is answered, with a result or an error.
 
     A worker's new task drops the result of its last one, if that was not collected. Errors are never dropped.
+    A task given by `enqueue` stands apart from that: it drops no result, and its own is kept until `redeem` takes it.
     """
 
     def __init__(self, size: int) -> None:
         self.size = size
         self._results: dict[int, Any] = {}  # in the order of their arrival
+        self._kept: dict[int, Any] = {}  # by ticket
+        self._number = 0
 
     def submit(self, task: Task) -> None:
         """Start a task on every worker."""
@@ -65,6 +69,23 @@ class Transport:
         self.submit(task)
         return self.collect()
 
+    def enqueue(self, index: int, task: Task) -> int:
+        """Have one worker do a task after those that it has. Returns the ticket for `redeem`."""
+        raise NotImplementedError
+
+    def is_done(self, ticket: int, timeout: float | None = 0) -> bool:
+        """Whether an enqueued task has been answered, after a wait of at most `timeout` seconds (None: no limit)."""
+        return True
+
+    def has_result(self, ticket: int) -> bool:
+        """Whether the result of an enqueued task is here. It never comes if its worker has died."""
+        return ticket in self._kept
+
+    def redeem(self, ticket: int) -> Any:
+        """Wait for the result of an enqueued task, and take it."""
+        self.is_done(ticket, None)
+        return self._kept.pop(ticket)
+
     def replace(self, index: int, worker: Worker) -> None:
         """Put a new worker, which has no task yet, in the place of one that raised `WorkerDied`."""
         raise NotImplementedError
@@ -89,8 +110,9 @@ class RemoteTransport(Transport):
         self.bytes_sent = self.bytes_received = 0
         self._name = name
         self._inbox: queue.SimpleQueue[tuple[int, int, bytes | None]] = queue.SimpleQueue()
-        self._number = 0
         self._awaited: dict[int, int] = {}
+        #: The worker of each ticket that has no answer yet.
+        self._enqueued: dict[int, int] = {}
         self._promises: dict[int, tuple[float, str]] = {}
         self._next_check = 0.0
 
@@ -124,25 +146,41 @@ class RemoteTransport(Transport):
             self._send(index, self._number, payload)
             self.bytes_sent += len(payload)
 
+    def enqueue(self, index: int, task: Task) -> int:
+        payload = self._dumps(task)
+        self._number += 1
+        self._enqueued[self._number] = index
+        self._send(index, self._number, payload)
+        self.bytes_sent += len(payload)
+        return self._number
+
+    def is_done(self, ticket: int, timeout: float | None = 0) -> bool:
+        return self._wait_until(lambda: ticket not in self._enqueued, timeout)
+
     def _wait_for(self, count: int) -> None:
+        self._wait_until(lambda: len(self._results) >= count or not self._awaited)
+        super()._wait_for(count)
+
+    def _wait_until(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
         while True:
-            self._read(wait=len(self._results) < count and bool(self._awaited))
+            self._read(wait=0 if done() else min(max(deadline - time.monotonic(), 0), _POLL_SECONDS))
             # Also while others keep answering.
             if time.monotonic() >= self._next_check:
                 self._check_alive()
                 self._check_promises()
                 self._next_check = time.monotonic() + _POLL_SECONDS
-            if len(self._results) >= count or not self._awaited:
-                return super()._wait_for(count)
+            if done() or time.monotonic() >= deadline:
+                return done()
 
-    def _read(self, wait: bool = False) -> None:
-        """Take all that has arrived."""
+    def _read(self, wait: float = 0) -> None:
+        """Take all that has arrived, after waiting at most so many seconds for the first message."""
         while True:
             try:
-                index, number, reply = self._inbox.get(wait, _POLL_SECONDS)
+                index, number, reply = self._inbox.get(wait > 0, wait)
             except queue.Empty:
                 return
-            wait = False
+            wait = 0
             if reply is None:
                 self._next_check = 0.0  # the worker has hung up
             else:
@@ -155,6 +193,8 @@ class RemoteTransport(Transport):
             if value[0] is not None:
                 self._promises[index] = time.monotonic() + value[0] + GRACE_SECONDS, value[1]
             return
+        if self._enqueued.pop(number, None) is not None and kind == "result":
+            self._kept[number] = value
         # An older number answers a task that was interrupted or needed no answer.
         if number == self._awaited.get(index):
             del self._awaited[index]

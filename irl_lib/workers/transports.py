@@ -36,6 +36,11 @@ class InlineTransport(Transport):
             self._results.pop(index, None)
             self._results[index] = self._workers[index](task)
 
+    def enqueue(self, index: int, task: Task) -> int:
+        self._number += 1
+        self._kept[self._number] = self._workers[index](task)
+        return self._number
+
     def close(self) -> None:
         self.submit(Task(Task.KILL_CODE))
 
@@ -80,6 +85,7 @@ class ProcessTransport(RemoteTransport):
         self._read()
         for record in (self._results, self._awaited, self._promises):
             record.pop(index, None)
+        self._enqueued = {ticket: worker for ticket, worker in self._enqueued.items() if worker != index}
         self._processes[index] = self._start(index, payload)
 
     def close(self) -> None:

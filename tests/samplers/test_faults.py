@@ -193,3 +193,29 @@ def test_closed_models_leave_no_process_thread_descriptor_or_graph():
         kept.append(model)
         counts.append(census())
     assert all(np.less_equal(counts[-1], counts[0]))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_side_jobs_come_back_in_order_and_leave_the_batch_under_way_as_it_would_be(make_pool, workers):
+    plain, busy = make_pool(Point, 2, 0)[0], make_pool(Point, 2, workers)[0]
+    plain.inline_samplers = workers or 1
+    policy, jobs = sized(GaussianMLPPolicy()), [lambda env, seed=seed: env.reset(seed)[0] for seed in range(3)]
+    busy.submit_jobs(sized(GatedGaussianMLPPolicy()), jobs)
+    for _ in range(2):
+        busy.submit(policy, 6, False)
+        busy.submit_jobs(policy, jobs)
+        assert busy.collect_jobs() == [Point().reset(seed=seed)[0][0] for seed in range(3)]
+        np.testing.assert_equal(batch(busy, 6, policy), batch(plain, 6, policy))
+
+
+def test_the_jobs_of_a_dead_sampler_run_again(make_pool, tmp_path):
+    def die_once(_):
+        if not (tmp_path / "crashed").exists():
+            (tmp_path / "crashed").touch()
+            os._exit(3)
+        return "second"
+
+    pool, _ = make_pool(Point)
+    pool.submit_jobs(sized(GaussianMLPPolicy()), [lambda _: "first", die_once, lambda _: "third"])
+    with pytest.warns(RuntimeWarning, match="exited with status 3"):
+        assert pool.collect_jobs() == ["first", "second", "third"]
