@@ -11,6 +11,8 @@ import tempfile
 import warnings
 from typing import Any, Iterator
 
+from irl_lib.console import open_missing_streams
+
 backend_log = logging.getLogger("irl_lib.tensorflow")
 
 
@@ -37,11 +39,26 @@ def has_xla() -> bool:
     return not tensorflow().__version__.startswith("1.")
 
 
+def _has_keras_3() -> bool:
+    if sys.version_info < (3, 9):
+        return False
+    from importlib import metadata
+
+    try:
+        return int(metadata.version("keras").partition(".")[0]) >= 3
+    except metadata.PackageNotFoundError:
+        return False
+
+
 @contextlib.contextmanager
 def _without_keras() -> Iterator[None]:
-    """TensorFlow 2 spends a third of its import on Keras, if it can. `tf.keras` still loads when it is first used."""
+    """Keep TensorFlow from loading Keras 3 at once, which is a third of its import. `tf.keras` loads it on first use.
+
+    Every TensorFlow that works with Keras 3 asks for this one module, and goes on if it is missing. The request fails
+    before any of Keras has run. With Keras 2 it would fail halfway through, and leave `tf.keras` broken.
+    """
     hidden = "keras.src.optimizers"
-    if "keras" in sys.modules:
+    if "keras" in sys.modules or not _has_keras_3():
         yield
         return
     sys.modules[hidden] = None  # type: ignore[assignment]
@@ -54,6 +71,7 @@ def _without_keras() -> Iterator[None]:
 @contextlib.contextmanager
 def _stderr_to_log() -> Iterator[None]:
     """Some of TensorFlow's C++ libraries write to descriptor 2 before they read the log level."""
+    open_missing_streams()
     with tempfile.TemporaryFile() as capture:
         original = os.dup(2)
         os.dup2(capture.fileno(), 2)
