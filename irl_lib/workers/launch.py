@@ -22,6 +22,9 @@ def launch_size() -> int:
         size = variables.get("SLURM_STEP_NUM_TASKS")
     if not (size and size.isdigit() and int(size) > 1):
         return 1
+    by_mpiexec = "OMPI_COMM_WORLD_SIZE" in variables or "MPI_LOCALNRANKS" in variables
+    if "SLURM_PTY_PORT" in variables and not by_mpiexec and _typed_into_a_slurm_shell():
+        return 1
     if "PMI_FD" in variables and not _is_socket(variables["PMI_FD"]):
         warnings.warn(
             "This process is the child of an MPI rank, without its connection, so it runs by itself. "
@@ -32,6 +35,20 @@ def launch_size() -> int:
         variables[SWITCH] = "0"  # once is enough
         return 1
     return int(size)
+
+
+def _typed_into_a_slurm_shell() -> bool:
+    """In `srun --pty bash` the shell is the rank, and all that it starts inherits a rank's variables.
+
+    The tasks of a further `srun` in there have no terminal. A task that is this program, or a script around it, shares
+    its process group, whereas an interactive shell makes a new group for each command.
+    """
+    try:
+        with open(f"/proc/{os.environ['SLURM_TASK_PID']}/stat", "rb") as file:
+            _, _, group, _, terminal = file.read().rpartition(b")")[2].split()[:5]
+    except (KeyError, OSError):
+        return True
+    return int(terminal) != 0 and int(group) != os.getpgrp()
 
 
 def _is_socket(descriptor: str) -> bool:

@@ -19,7 +19,8 @@ import irl_lib
 from irl_lib.workers.launch import launch_size
 from tests.toys import ROOT, python, small_imitator, small_trpo
 
-MPIEXEC = pathlib.Path(sys.executable).with_name("mpiexec")
+# The launcher of the mpich wheel, unless the variable names another, such as Open MPI's.
+MPIEXEC = pathlib.Path(os.environ.get("IRL_LIB_MPIEXEC") or pathlib.Path(sys.executable).with_name("mpiexec"))
 needs_mpi = pytest.mark.skipif(not (MPIEXEC.exists() and importlib.util.find_spec("mpi4py")), reason="needs mpich")
 
 
@@ -50,7 +51,8 @@ from tests.toys import Point
 
 class Marking(Point):
     def step(self, action):
-        open(f"{os.environ['MARK']}-{os.environ['PMI_RANK']}", "w").close()
+        rank = os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]
+        open(f"{os.environ['MARK']}-{rank}", "w").close()
         return super().step(action)
 """
 
@@ -157,7 +159,7 @@ def test_a_fault_on_any_rank_ends_all_with_its_cause(launch, fault):
 def test_the_others_do_not_wait_for_good_for_a_rank_that_never_comes(launch):
     source = """
         import os
-        if os.environ["PMI_RANK"] == "1":
+        if "1" in (os.environ.get("PMI_RANK"), os.environ.get("OMPI_COMM_WORLD_RANK")):
             from irl_lib.workers import mpi
             mpi._ARRIVAL_SECONDS = 1
             mpi.join()
@@ -194,12 +196,32 @@ def test_a_launch_without_a_fitting_mpi4py_is_an_error_and_no_other_run_imports_
         ("SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=8", 1),
         ("SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0", 1),
         ("SLURM_NTASKS=8 PMI_SIZE=1", 1),
+        ("PMIX_RANK=0 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=1", 1),
+        ("PMI_SIZE=8 SLURM_PTY_PORT=1 MPI_LOCALNRANKS=8", 8),
+        ("OMPI_COMM_WORLD_SIZE=4 SLURM_PTY_PORT=1", 4),
         ("PMI_SIZE=3 IRL_LIB_MPI=0", 1),
     ],
 )
 def test_only_a_launcher_of_several_ranks_counts(monkeypatch, variables, size):
     monkeypatch.setattr(os, "environ", dict(pair.split("=") for pair in variables.split()))
     assert launch_size() == size
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Slurm runs on Linux")
+@pytest.mark.parametrize(("terminal", "job_control", "size"), [(True, "-m", 1), (True, "+m", 2), (False, "-m", 2)])
+def test_a_command_in_sruns_interactive_shell_is_no_rank_but_one_in_its_script_is(terminal, job_control, size):
+    ours, theirs = os.openpty()
+    program = "from irl_lib.workers.launch import launch_size; print(launch_size())"
+    script = f"""
+        {f"exec 2<>{os.ttyname(theirs)}" if terminal else ""}
+        export SLURM_TASK_PID=$$ SLURM_PTY_PORT=1 PMI_SIZE=2
+        set {job_control}
+        '{sys.executable}' -c '{program}' & wait
+    """
+    result = subprocess.run(["bash", "-c", script], cwd=ROOT, start_new_session=True, stdout=subprocess.PIPE)
+    os.close(ours)
+    os.close(theirs)
+    assert int(result.stdout) == size
 
 
 def test_children_of_a_rank_are_not_ranks(monkeypatch):
