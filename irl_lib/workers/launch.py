@@ -37,6 +37,11 @@ def launch_size() -> int:
     return int(size)
 
 
+def launcher_waits() -> bool:
+    """Whether there is time to end an iteration after SIGTERM. Open MPI's launcher kills its ranks within a second."""
+    return "OMPI_COMM_WORLD_SIZE" not in os.environ
+
+
 def _typed_into_a_slurm_shell() -> bool:
     """In `srun --pty bash` the shell is the rank, and all that it starts inherits a rank's variables.
 

@@ -252,6 +252,16 @@ def test_a_signal_ends_the_run_with_a_checkpoint_after_the_iteration_or_soon(run
     assert signal.getsignal(number) == before
 
 
+def test_under_open_mpi_a_signal_does_not_wait_for_the_iteration(run, monkeypatch):
+    algo = load(run)
+    algo.learn_paths = lambda paths: os.kill(os.getpid(), signal.SIGTERM) if algo.iteration == 4 else {}
+    algo.log_to(run)
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "1")
+    with pytest.raises(SystemExit):
+        algo.learn(10_000, progress=False)
+    assert load(run).iteration == 4
+
+
 def test_a_run_on_another_thread_saves_too(tmp_path):
     algo = small_trpo()
     algo.learn_paths = lambda paths: {}

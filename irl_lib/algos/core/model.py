@@ -21,6 +21,7 @@ from irl_lib.runs.lock import FolderLock
 from irl_lib.runs.pictures import plot
 from irl_lib.runs.progress import Progress
 from irl_lib.settings import Configurable
+from irl_lib.workers.launch import launcher_waits
 
 Self = TypeVar("Self", bound="Model")
 
@@ -80,7 +81,7 @@ class Model(Configurable):
         limit = self.step_limit() if steps is None else None
         with contextlib.ExitStack() as stack:
             stack.enter_context(forgiving_streams())
-            interrupts = stack.enter_context(Interrupts()) if self._log_folder else Interrupts()
+            interrupts = stack.enter_context(Interrupts(patient=launcher_waits())) if self._log_folder else Interrupts()
             stack.callback(self.logger.close)
             if self._lock:
                 self._lock.acquire()
