@@ -11,7 +11,7 @@ from typing import Any
 
 from common import RESULTS, add_result
 
-from irl_lib.algos.core.assembly import ALGOS
+from irl_lib.algos import ALGOS
 
 FRAME_SKIP = 4
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from common import RESULTS, print_row, read_results, run_missing, table_parser
 
-from irl_lib.algos.core.assembly import ALGOS
+from irl_lib.algos import ALGOS
 
 # (learner, environment): (steps, target for the median)
 CELLS = {

@@ -12,7 +12,7 @@ from typing import Any
 from common import DEMOS, TASKS, print_row, read_results, run_missing, table_parser
 
 from irl_lib import load_expert_rollouts
-from irl_lib.algos.imitation.methods import METHODS
+from irl_lib.algos import METHODS
 
 STEPS = 100_000
 ENVS = ("HalfCheetah-v4", "Hopper-v4")

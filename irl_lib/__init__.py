@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from irl_lib import moved
 
 if TYPE_CHECKING:
-    from irl_lib.algos.core.checkpoints import load
+    from irl_lib.algos.core.model import load
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.errors import DemonstrationError, UsageError, WorkerError
     from irl_lib.runs.folder import load_policy
@@ -32,7 +32,7 @@ _HOMES = {
     "LearnedRewardWrapper": "runs.learned_reward",
     "load_reward": "runs.learned_reward",
     "plot": "runs.pictures",
-    "load": "algos.core.checkpoints",
+    "load": "algos.core.model",
     "load_expert_rollouts": "demos",
     "load_policy": "runs.folder",
 }

@@ -10,19 +10,22 @@ import types
 from typing import Any
 
 _ALGOS = {
-    "core": "checkpoints learner model presets",
+    "core": "learner model presets",
     "rl": "a3c acktr acktr_base actor critics ddpg estimators off_policy off_policy_imitation on_policy option_critic "
     "ppo trpo",
-    "imitation": "absorbing adversarial bc cloning curiosity methods warm_start",
+    "imitation": "absorbing adversarial cloning curiosity warm_start",
 }
 
 #: For each old module, the modules that hold its names now. All are given without `irl_lib.`.
 MOVED: dict[str, tuple[str, ...]] = {
     **{f"algos.{name}": (f"algos.{room}.{name}",) for room, names in _ALGOS.items() for name in names.split()},
-    "algos.assembly": ("algos.core.assembly",),
+    "algos.assembly": ("algos.core.assembly", "algos"),
     "algos.base": ("algos.core.algorithm",),
-    "algos.trainer": ("algos.core.trainer",),
     "algos.interrupts": ("runs.interrupts",),
+    "algos.bc": ("algos.imitation.bc", "algos.imitation.supervised"),
+    "algos.checkpoints": ("algos.core.checkpoints", "algos.core.model"),
+    "algos.methods": ("algos.imitation.methods", "algos"),
+    "algos.trainer": ("algos.core.trainer", "algos.core.reward_source", "algos.imitation.imitator"),
     "results": (),
     "results.learned_reward": ("runs.learned_reward",),
     "results.pictures": ("runs.pictures",),

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from irl_lib import UsageError
-from irl_lib.algos import GAIL, TRPO, OptionGAN
-from irl_lib.algos.core.assembly import ALGOS, Assembly
+from irl_lib.algos import ALGOS, GAIL, METHODS, TRPO, OptionGAN
+from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.presets import preset_settings
-from irl_lib.algos.imitation.methods import METHODS
 from irl_lib.discriminators import OptionatedMLPDiscriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.policies import GatedGaussianMLPPolicy

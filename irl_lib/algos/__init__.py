@@ -3,14 +3,19 @@
 from typing import TYPE_CHECKING
 
 from irl_lib import moved
+from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.imitation.adversarial import AdversarialTrainer
 from irl_lib.algos.imitation.bc import BC
+from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
-from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, OptionGAN
+from irl_lib.algos.imitation.imitator import Imitator
+from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, Method, OptionGAN
 from irl_lib.algos.rl.a3c import A3C
 from irl_lib.algos.rl.acktr import ACKTR
 from irl_lib.algos.rl.ddpg import DDPG
 from irl_lib.algos.rl.estimators import PolicyEstimator, ValueEstimator
+from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
+from irl_lib.algos.rl.on_policy import OnPolicyAlgorithm
 from irl_lib.algos.rl.option_critic import OptionCritic
 from irl_lib.algos.rl.ppo import PPO
 from irl_lib.algos.rl.trpo import TRPO
@@ -27,13 +32,22 @@ __all__ = [
     "TRPO",
     "AdversarialTrainer",
     "BayesianGAIL",
+    "Cloner",
     "Curiosity",
     "CuriosityTrainer",
+    "Imitator",
+    "Method",
+    "OffPolicyAlgorithm",
+    "OnPolicyAlgorithm",
     "OptionCritic",
     "OptionGAN",
     "PolicyEstimator",
     "ValueEstimator",
 ]
+
+#: The library's own learners and imitation methods, by the names that `--algo` and `--method` take.
+ALGOS = {each.name: each for each in Algorithm.family() if vars(each).get("name")}
+METHODS = {each.name: each for each in Imitator.family() if vars(each).get("name") and each is not Method}
 
 if not TYPE_CHECKING:
 

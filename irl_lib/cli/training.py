@@ -29,6 +29,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     start.add_argument("--preset", choices=["paper"], help="the settings of the research code")
     start.add_argument("--config", metavar="FILE", help="start from an earlier run's config.json")
     add("--set", nargs="+", action="append", default=[], metavar="KEY=VALUE", help="any setting, such as max_kl=0.01")
+    add("--help-settings", action="store_true", help="list the settings of this method and learner, and stop")
 
 
 def add_train_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,7 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--demos", nargs="+", metavar="PATH", help="demonstrations (default: the bundled ones)")
-    parser.add_argument("--method", choices=["optiongan", "gail", "bgail", "airl", "bc"], help="default: optiongan")
+    parser.add_argument("--method", help="optiongan (the default), gail, bgail, airl, bc, or an imported subclass")
     _add_common(parser)
     add_demo_options(parser)
 
@@ -49,6 +50,9 @@ def run(args: argparse.Namespace) -> None:
     from irl_lib.settings import count, from_file
 
     config = read_config(args.config) if args.config else {}
+    if args.help_settings:
+        print(_settings_help(_method(args, config.get("method")), args.algo))
+        return
     if not (args.env or config):
         raise UsageError(f"Name an environment, as in: irl-lib {args.command} CartPole-v1")
     method = _method(args, config.get("method"))
@@ -73,16 +77,35 @@ def run(args: argparse.Namespace) -> None:
     _learn(model, notes["steps"], args.out or claim_numbered(os.path.join("runs", name)))
 
 
+def _method_class(method: str) -> Any:
+    from irl_lib.algos import Curiosity, Imitator
+
+    found = Curiosity if method == CURIOSITY else Imitator.named(method)
+    if found.takes_parts or found is Imitator:
+        raise UsageError(
+            f"{found.__name__} does not make its own parts, so --method cannot run it. Derive from Method."
+        )
+    return found
+
+
+def _settings_help(method: str | None, algo: str | None) -> str:
+    from irl_lib.algos.core.algorithm import Algorithm
+    from irl_lib.algos.core.assembly import describe_parts
+    from irl_lib.settings.describe import listing
+
+    learner = Algorithm.named(algo) if algo else None
+    if method:
+        return listing(_method_class(method).described_settings(learner))
+    learner = learner or Algorithm.usual_class()
+    return listing(describe_parts({"algo": learner, **learner.usual_networks()}))
+
+
 def _make(method: str | None, env: str, experts: Any, settings: dict[str, Any], **how: Any) -> Any:
     from irl_lib.algos.core.assembly import Assembly
-    from irl_lib.algos.imitation.curiosity import Curiosity
-    from irl_lib.algos.imitation.methods import METHODS
 
     if method is None:
         return Assembly(env, settings, **how).make_algo()
-    return (
-        Curiosity(env, **how, **settings) if method == CURIOSITY else METHODS[method](env, experts, **how, **settings)
-    )
+    return _method_class(method)(env, *([] if experts is None else [experts]), **how, **settings)
 
 
 def _changes(args: argparse.Namespace) -> dict[str, Any]:
@@ -98,7 +121,13 @@ def _refuse_arguments(args: argparse.Namespace, settings: dict[str, Any], *more:
 def _method(args: argparse.Namespace, saved: str | None) -> str | None:
     if args.command == "train":
         return CURIOSITY if args.curiosity or saved == CURIOSITY else None
-    return args.method or (saved if saved != CURIOSITY else None) or "optiongan"
+    if args.method == CURIOSITY:
+        raise UsageError("Curiosity learns from no demonstrations. Use: irl-lib train --curiosity")
+    return (
+        (args.method and _method_class(args.method).own_name())
+        or (saved if saved != CURIOSITY else None)
+        or "optiongan"
+    )
 
 
 def _merged(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -132,7 +161,7 @@ def add_resume_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def resume(args: argparse.Namespace) -> None:
-    from irl_lib.algos.core.checkpoints import load
+    from irl_lib.algos.core.model import load
 
     if os.path.isfile(args.run):
         raise UsageError(f"{args.run} is a file. Name the run's folder.")

@@ -30,7 +30,6 @@ class AIRLDiscriminator(MLPDiscriminator):
     )
 
     reward = "logit"
-    method_name = "airl"
     needs_log_probs = True
     gamma = 0.99
 

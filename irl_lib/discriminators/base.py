@@ -20,8 +20,8 @@ class Discriminator(Part):
     Observations are flat rows as in a path, and actions are as the policy gives them. The trainer calls `setup`.
     """
 
-    #: The `method` in the config.json of a run with this reward.
-    method_name: ClassVar[str] = "gail"
+    #: Whether `step` takes the expert's rows beside the learner's. Curiosity's does not.
+    learns_from_expert: ClassVar[bool] = True
     #: What a checkpoint holds beside `get_state`.
     checkpointed: ClassVar[tuple[str, ...]] = ()
     #: Whether `step` and the rewards take `log_probs`: the policy's log π(a|s) of each row.

@@ -46,7 +46,6 @@ class TransitionClassifier(NetworkDiscriminator):
     )
 
     inputs = "state_action"
-    method_name = "bgail"
     needs_episodes = True
 
     @classmethod

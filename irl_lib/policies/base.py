@@ -28,7 +28,6 @@ class Policy(Part):
     action_kinds: ClassVar[tuple[str, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
     #: Set this if `forward` calls TensorFlow itself. Samplers then run it in a session.
     uses_tensorflow: ClassVar[bool] = False
-    trained_by: ClassVar[str] = ""
     #: What the class can do, from which `irl_lib.algos.core.pairs` tells what it goes with. It gives π(a|s),
     stochastic: ClassVar[bool] = True
     #: its `forward` also gives a `value`,
@@ -41,6 +40,11 @@ class Policy(Part):
     chooses_options: ClassVar[bool] = False
     #: The type of the observations in its paths.
     row_dtype: ClassVar[Any] = np.float32
+
+    @classmethod
+    def serves(cls, spaces: Spaces) -> bool:
+        """Whether the class can act in an environment with these spaces."""
+        return spaces.action.kind in cls.action_kinds
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         """Size the policy and draw its first weights."""
@@ -84,6 +88,19 @@ class Policy(Part):
     def dist_info(self, observations: np.ndarray) -> Arrays:
         """The action distribution for (N, size) flat observations."""
         return self.evaluate_inputs(self.inputs(observations))
+
+    def memory_along(self, observations: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+        """The (N, memory_size) memory before each of N consecutive steps, had the policy seen their episodes.
+
+        `episodes` numbers each row's episode. All episodes are stepped through side by side.
+        """
+        memories = np.zeros((len(observations), self.memory_size), np.float32)
+        goes_on = np.append(episodes[1:] == episodes[:-1], False)
+        rows = np.flatnonzero(~np.roll(goes_on, 1) & goes_on)
+        while len(rows) and self.memory_size:
+            memories[rows + 1] = self.step(observations[rows], memories[rows], None)[2]
+            rows = rows[goes_on[rows + 1]] + 1
+        return memories
 
     def evaluate_inputs(self, inputs: Arrays) -> Arrays:
         """`forward` with the current weights, from NumPy arrays to NumPy arrays."""

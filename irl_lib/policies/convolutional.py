@@ -61,6 +61,10 @@ class ConvolutionalPolicy(ActorCriticPolicy):
 
     row_dtype = np.uint8
 
+    @classmethod
+    def serves(cls, spaces: Spaces) -> bool:
+        return super().serves(spaces) and is_image(spaces.observation)
+
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         space = spaces.observation
         if not is_image(space):

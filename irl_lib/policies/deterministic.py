@@ -59,7 +59,6 @@ class DeterministicMLPPolicy(MLPPolicy):
     activation = "relu"
 
     action_kinds = ("Box",)
-    trained_by = "DDPG"
     stochastic = False
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:

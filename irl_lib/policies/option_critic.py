@@ -33,7 +33,6 @@ class OptionPolicy(MLPPolicy):
 
     num_options: int = count(2, doc="Options to choose among.", most=MOST_OPTIONS)
 
-    trained_by = "OptionCritic (--algo ppoc)"
     has_memory = chooses_options = True
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:

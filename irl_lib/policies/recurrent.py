@@ -21,7 +21,6 @@ _STACKED_OUTPUT_NORM = 0.1
 class MemoryPolicy(Policy):
     """`forward` also sees `inputs["memory"]`, which is zero at an episode's start, and returns `next_memory`."""
 
-    trained_by = "ACKTR"
     has_memory = True
 
     def inputs(self, observations: np.ndarray) -> Arrays:

@@ -3,8 +3,7 @@ import copy
 import numpy as np
 import pytest
 
-from irl_lib import DemonstrationError, UsageError, load_policy
-from irl_lib.algos.core.checkpoints import load
+from irl_lib import DemonstrationError, UsageError, load, load_policy
 from irl_lib.algos.imitation.bc import BC
 from irl_lib.demos import record_rollouts
 from irl_lib.nn.options import Gate

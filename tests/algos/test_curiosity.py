@@ -4,9 +4,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from irl_lib import UsageError
+from irl_lib import UsageError, load
 from irl_lib.algos import AdversarialTrainer
-from irl_lib.algos.core.checkpoints import load
 from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
 from irl_lib.discriminators import MLPDiscriminator
 from irl_lib.discriminators.curiosity import ForwardModel

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from irl_lib import UsageError, load, load_policy
-from irl_lib.algos import GAIL, OptionGAN
-from irl_lib.algos.core.assembly import ALGOS, Assembly
+from irl_lib.algos import ALGOS, GAIL, OptionGAN
+from irl_lib.algos.core.assembly import Assembly
 from irl_lib.cli.main import main
 from irl_lib.samplers import evaluate_policy
 from tests.toys import Point, point_experts, same_future

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from irl_lib import load, load_policy, load_reward
-from irl_lib.algos.core.assembly import ALGOS
+from irl_lib.algos import ALGOS, METHODS
 from irl_lib.algos.core.checkpoints import checkpoint_content
-from irl_lib.algos.imitation.methods import METHODS
 from irl_lib.runs.checkpoint import leaves, read_checkpoint
 from irl_lib.runs.folder import read_config
 from tests.runs.make_fixtures import answers, reward_of

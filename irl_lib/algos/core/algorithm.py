@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Iterator, Sequence
 
 import numpy as np
 
+from irl_lib.algos.core import pairs
 from irl_lib.algos.core.learner import Learner
-from irl_lib.algos.core.model import Model, settings_of
+from irl_lib.algos.core.model import Model, class_in, settings_of
+from irl_lib.algos.core.presets import Parts, preset_for, preset_settings
+from irl_lib.algos.core.reward_source import RewardSource
+from irl_lib.algos.core.streams import Stream, random_stream
+from irl_lib.algos.core.trained_gate import TrainedGate
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
-from irl_lib.envs.spaces import Spaces
-from irl_lib.errors import UsageError
+from irl_lib.envs.spaces import Space, Spaces
 from irl_lib.logger import Logger
 from irl_lib.nn.ops import Arrays
+from irl_lib.nn.params import under_prefix
 from irl_lib.policies import (
     CategoricalMLPPolicy,
     GatedCategoricalMLPPolicy,
@@ -29,27 +34,43 @@ from irl_lib.samplers.evaluation import check_same_spaces, evaluate_policy
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.pool import DEFAULT_ENVS, SamplerPool
 from irl_lib.samplers.statistics import EpisodeTracker, batch_statistics
-from irl_lib.settings import above_zero, count, number, optional, positive
+from irl_lib.settings import Part, above_zero, argument, count, from_file, number, optional, positive
 from irl_lib.settings.kinds import MOST_ENVS
 from irl_lib.workers import mpi
 from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingTask
+from irl_lib.workers.threads import one_blas_thread
 
-if TYPE_CHECKING:
-    from irl_lib.algos.core.trainer import RewardTrainer
+# Signatures and help describe the parts that a learner takes for these spaces, since it has no environment yet.
+_UNIT_BOX = Space({"kind": "Box", "shape": [1], "low": -1, "high": 1})
+_USUAL_SPACES = Spaces(_UNIT_BOX, _UNIT_BOX, 1000)
 
 
 def default_policy_class(spaces: Spaces, gated: bool) -> type[Policy]:
-    """The policy for an action space."""
-    if spaces.action.kind == "Box":
-        return GatedGaussianMLPPolicy if gated else GaussianMLPPolicy
-    return GatedCategoricalMLPPolicy if gated else CategoricalMLPPolicy
+    """The usual policy for the spaces, with a gate or without."""
+    return Algorithm.default_policy(spaces, gated)
 
 
-class Algorithm(Model):
-    """A learner. A subclass writes `step` and `step_against`.
+def source_for(env: Any, env_kwargs: dict[str, Any] | None, max_pathlength: Any) -> EnvSource:
+    """The recipe for an environment in any form that a learner takes."""
+    limit = Algorithm.declared_settings()["max_pathlength"].check("max_pathlength", max_pathlength)
+    return env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
 
-    `env` is an id, a function that makes an environment, or an instance, which runs inline as the only one.
+
+class Algorithm(Model, Part):
+    """A learner: a policy, its samplers, and a way to update it. Derive from the on-policy or the off-policy base.
+
+    Args:
+        env: an id, a function that makes an environment, or an instance, which runs inline as the only one.
+        policy: by default the first of `policy_classes` that serves the environment's spaces.
+        env_kwargs: arguments for the environment.
+        preset: "paper" for the values of the research code.
     """
+
+    if TYPE_CHECKING:
+        env: Any = argument(kw_only=False)
+        policy: Policy = argument(default=None, kw_only=False)
+        env_kwargs: dict[str, Any] | None = argument(default=None)
+        preset: str | None = argument(default=None)
 
     seed: int = count(0, least=0, doc="Fixes the first weights, the environments' starts and all noise.")
     n_envs: int | None = optional(
@@ -87,6 +108,20 @@ class Algorithm(Model):
     )
     checkpoint_seconds: float = number(120.0, doc="Seconds between checkpoints in a run's folder.")
 
+    #: The policies that it takes if the user gives none, in order of preference.
+    policy_classes: ClassVar[tuple[type[Policy], ...]] = (
+        *(GaussianMLPPolicy, CategoricalMLPPolicy),
+        *(GatedGaussianMLPPolicy, GatedCategoricalMLPPolicy),
+    )
+    #: What any policy must be able to do, or must not, as values of its class attributes.
+    policy_needs: ClassVar[dict[str, bool]] = {}
+    #: Whether it learns from single steps out of a pool, so that a learned reward never sees whole episodes.
+    replays_single_steps: ClassVar[bool] = False
+    #: Whether this is the learner that is taken where the user names none.
+    is_usual: ClassVar[bool] = False
+    #: What `preset="paper"` sets, for the parts `algo`, `policy` and `value_function`.
+    paper: ClassVar[Parts] = {}
+
     #: What the training loop counts. The rest of a checkpoint is what the learner changes.
     counters: ClassVar[tuple[str, ...]] = (
         *("iteration", "total_timesteps", "plan", "samplers", "_episodes"),
@@ -95,20 +130,33 @@ class Algorithm(Model):
     checkpointed: ClassVar[tuple[str, ...]] = ("policy", "rng", *counters)
 
     def __init__(
-        self, env: Any, policy: Policy | None = None, *, env_kwargs: dict[str, Any] | None = None, **settings: Any
+        self,
+        env: Any,
+        policy: Policy | None = None,
+        *,
+        env_kwargs: dict[str, Any] | None = None,
+        preset: str | None = None,
+        **settings: Any,
     ) -> None:
-        super().__init__(**settings)
-        source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, self.max_pathlength)
+        usual_limit = self.declared_settings()["max_pathlength"].default
+        source = source_for(
+            env, env_kwargs, settings.get("max_pathlength", settings.get("max_path_length", usual_limit))
+        )
+        policy_class = type(policy) if policy else self.default_policy(source.spaces, gated=False)
+        self._preset = preset_settings(preset, None, {"algo": type(self), "policy": policy_class}, source.spaces)
+        from_preset = preset_for(type(self), self._preset.get("algo", {}), settings)
+        with from_file(from_preset):
+            super().__init__(**settings, **from_preset)
         self.spaces = source.spaces
         self.logger = Logger()
         self.samplers = self.make_samplers(source)
-        self.rng = np.random.default_rng([self.seed, 0, 0, 1])
+        self.rng = random_stream(self.seed, Stream.UPDATES)
         self.iteration = 0
         self.total_timesteps = 0
         #: The share of the current `learn` call that is done, for schedules.
         self.progress = 0.0
         self.has_default_policy = policy is None
-        self.use_policy(policy or self.default_policy(self.spaces, gated=False)())
+        self.use_policy(policy or self.make_part("policy", policy_class))
         self._episodes = EpisodeTracker()
         #: The steps at which the schedules of the last `learn` call start and end.
         self.plan: Sequence[int] = ()
@@ -118,11 +166,54 @@ class Algorithm(Model):
         self.best_return: float | None = None
         self._best_state: Arrays | None = None
         self._started: float | None = None
+        self._build_base()
+        self.build_learner()
+        self.refuse_unused()
+
+    def _build_base(self) -> None:
+        """Make what the on-policy or the off-policy base needs, so that `build_learner` need not call it."""
+
+    def build_learner(self) -> None:
+        """Make the networks and optimisers of a subclass. The settings, `spaces` and `policy` are ready by now."""
+
+    def make_part(self, part: str, part_class: Any, **settings: Any) -> Any:
+        """A default `policy` or `value_function` of this class, with the preset's values."""
+        from_preset = preset_for(part_class, self._preset.get(part, {}), settings)
+        with from_file(from_preset):
+            return part_class(**settings, **from_preset)
+
+    @classmethod
+    def usual_class(cls) -> type[Algorithm]:
+        """The learner that is taken where the user names none."""
+        return next(each for each in Algorithm.family() if each.is_usual)
+
+    @classmethod
+    def paper_settings(cls, spaces: Spaces) -> Parts:
+        """What `preset="paper"` sets for these spaces."""
+        return cls.paper
+
+    @classmethod
+    def usual_networks(cls, gated: bool = False) -> dict[str, Any]:
+        """The classes of the default `policy` and `value_function` for Box actions."""
+        policy = cls.default_policy(_USUAL_SPACES, gated)
+        classes = {"policy": policy, "value_function": cls.default_value_function(_USUAL_SPACES, policy)}
+        return {part: each for part, each in classes.items() if each}
+
+    @classmethod
+    def from_settings(cls, source: EnvSource, experts: list[Path], settings: dict[str, Any]) -> Algorithm:
+        own = {key.replace(".", "/", 1): value for key, value in settings.items()}
+        families = {"policy": Policy, "value_function": ValueFunction}
+        parts = {
+            part: class_in(family, part, settings[part])(**under_prefix(part, own))
+            for part, family in families.items()
+            if part in settings
+        }
+        return class_in(Algorithm, "algo", settings["algo"])(source, **parts, **under_prefix("algo", own))
 
     @classmethod
     def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
         """The policy's class if the user names none. `gated` asks for one that takes a discriminator's gate."""
-        return default_policy_class(spaces, gated)
+        return pairs.default_policy(cls, spaces, gated)
 
     @classmethod
     def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> type[ValueFunction] | None:
@@ -142,11 +233,15 @@ class Algorithm(Model):
 
     def check_policy(self, policy: Policy) -> None:
         """Refuse a sized policy that this learner cannot train."""
-        if policy.trained_by:
-            raise UsageError(f"{type(self).__name__} cannot train a {type(policy).__name__}. Use {policy.trained_by}.")
+        pairs.check_pair(type(self), policy)
 
     def check_reward(self, discriminator: Discriminator) -> None:
-        """Refuse a source of reward that this learner cannot learn from."""
+        """Refuse a source of reward that this learner and its policy cannot learn from."""
+        pairs.check_pair(type(self), self.policy, discriminator)
+
+    def check_cloning(self) -> None:
+        """Refuse to clone demonstrations with a policy that cannot be fitted to them."""
+        pairs.check_pair(type(self), self.policy, clones=True)
 
     @property
     def algo(self) -> Algorithm:  # type: ignore[override]
@@ -157,23 +252,24 @@ class Algorithm(Model):
         if hasattr(policy, "spaces"):
             check_same_spaces(policy, self.samplers.source)
         else:
-            policy.setup(self.spaces, np.random.default_rng([self.seed, 0, 0, 3]))
+            policy.setup(self.spaces, random_stream(self.seed, Stream.POLICY_WEIGHTS))
         self.check_policy(policy)
         self.policy = policy
-        self._before_new_gate: Policy | None = None
+        self._trained_gate = TrainedGate()
 
     @property
     def trained_policy(self) -> Policy:
         """The policy to evaluate and save: `policy`, but with the gate that it last trained under."""
-        return self._before_new_gate or self.policy
+        return self._trained_gate.earlier(self.policy) or self.policy
 
     @property
     def _trained_state(self) -> Arrays | None:
-        return self._before_new_gate.get_state() if self._before_new_gate else None
+        earlier = self._trained_gate.earlier(self.policy)
+        return earlier.get_state() if earlier else None
 
     @_trained_state.setter
     def _trained_state(self, state: Arrays | None) -> None:
-        self._before_new_gate = self._policy_with(state)
+        self._trained_gate.keep(self._policy_with(state), self.policy)
 
     @property
     def best_policy(self) -> Policy | None:
@@ -195,9 +291,24 @@ class Algorithm(Model):
         self._loaded = True
         self._episodes.start_again()
 
-    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
-        """One iteration on the trainer's reward, in which its discriminator learns too."""
+    def batches(self, reward: RewardSource) -> Iterator[list[Path]]:
+        """Start an iteration, sample, and yield each batch for `reward` to learn from. `update` follows each."""
         raise NotImplementedError
+
+    def update(self, paths: list[Path], reward: RewardSource) -> list[Path]:
+        """Update the policy, now that `reward` has scored the batch. Returns the paths that the update stands for."""
+        raise NotImplementedError
+
+    def end_iteration(self) -> tuple[int, list[Path]]:
+        """Log the iteration that `batches` started. Returns its number and its paths."""
+        raise NotImplementedError
+
+    def step_against(self, trainer: RewardSource) -> tuple[int, list[Path]]:
+        """One iteration on a learned reward. Returns its number and its paths."""
+        with one_blas_thread():
+            for paths in self.batches(trainer):
+                trainer.after_update(self.update(trainer.reward_paths(paths), trainer))
+            return self.end_iteration()
 
     def step_scale(self) -> float:
         """How far the policy may move at this point of the run, as a share of the most. It also limits a new gate."""
@@ -206,8 +317,8 @@ class Algorithm(Model):
     def free_graphs(self) -> None:
         """Drop the graphs, which are built again when needed."""
 
-    def _begin_iteration(self) -> None:
-        """Start the clock, and set `progress`."""
+    def begin_iteration(self) -> None:
+        """Start the clock if it is not running, and set `progress`."""
         earlier: Any = self.history[-1].get("ElapsedSeconds", 0) if self.history else 0
         self._started = self._started or time.perf_counter() - earlier
         start, end = self._budget or (self.total_timesteps, np.inf)
@@ -255,14 +366,14 @@ class Algorithm(Model):
     def set_param_values(self, values: np.ndarray) -> None:
         """Give the policy weights from `get_param_values`."""
         self._ask_learner(LearnerTask.PUT_PARAMS_CODE, weights=values)
-        self._before_new_gate = None
+        self._trained_gate = TrainedGate()
 
     def set_external_parameters(self, values: Any) -> None:
         """Give a discriminator's gate to the learner and every sampler. None changes nothing."""
         if values is None:
             return
-        self._keep_trained_policy()
-        self._ask_learner(LearnerTask.SET_EXTERNAL_POLICY_VALUES, values=values)
+        with self._trained_gate.changing(self.policy, self.has_trained):
+            self._ask_learner(LearnerTask.SET_EXTERNAL_POLICY_VALUES, values=values)
         self.samplers.broadcast(SamplingTask(SamplingTask.SET_EXTERNAL_POLICY_VALUES, {"values": values}))
 
     def rebuild_net(self, extra_options: int = 1, stop_old_option_gradients: bool = False) -> None:
@@ -271,13 +382,14 @@ class Algorithm(Model):
             "extra_options": count(1).check("extra_options", extra_options),
             "stop_old_option_gradients": stop_old_option_gradients,
         }
-        self._keep_trained_policy()
-        weights = self._ask_learner(LearnerTask.REBUILD_NET, **change).policy
+        with self._trained_gate.changing(self.policy, self.has_trained):
+            weights = self._ask_learner(LearnerTask.REBUILD_NET, **change).policy
         self.samplers.broadcast(SamplingTask(SamplingTask.REBUILD_NET, {**change, "weights": weights}))
 
-    def _keep_trained_policy(self) -> None:
-        if self.iteration and self._before_new_gate is None:
-            self._before_new_gate = copy.deepcopy(self.policy)
+    @property
+    def has_trained(self) -> bool:
+        """Whether there has been an update."""
+        return self.iteration > 0
 
     def set_env(self, env: Any, env_kwargs: dict[str, Any] | None = None) -> None:
         """Go on in another environment with the same spaces."""

@@ -1,31 +1,17 @@
-"""Building a learner and a discriminator from one flat dict of settings."""
+"""Building a model's parts from one flat dict of settings."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from irl_lib.algos.core.algorithm import Algorithm
-from irl_lib.algos.core.presets import preset_settings, still_applies
-from irl_lib.algos.rl.a3c import A3C
-from irl_lib.algos.rl.acktr import ACKTR
-from irl_lib.algos.rl.ddpg import DDPG
-from irl_lib.algos.rl.option_critic import OptionCritic
-from irl_lib.algos.rl.ppo import PPO
-from irl_lib.algos.rl.trpo import TRPO
+from irl_lib.algos.core.algorithm import Algorithm, source_for
+from irl_lib.algos.core.model import class_in
+from irl_lib.algos.core.presets import preset_for, preset_settings
 from irl_lib.discriminators.base import Discriminator
-from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy, ValueFunction
-from irl_lib.settings import from_file, unknown_name
-
-ALGOS: dict[str, type[Algorithm]] = {
-    "trpo": TRPO,
-    "ppo": PPO,
-    "acktr": ACKTR,
-    "ddpg": DDPG,
-    "a3c": A3C,
-    "ppoc": OptionCritic,
-}
+from irl_lib.samplers.evaluation import check_same_spaces
+from irl_lib.settings import Setting, from_file, unknown_name
 
 _FAMILIES: dict[str, Any] = {
     "algo": Algorithm,
@@ -34,14 +20,19 @@ _FAMILIES: dict[str, Any] = {
     "discriminator": Discriminator,
 }
 _GATE_SETTINGS = ("num_options", "gate_hidden_sizes")
-_SHARED_IF_BARE = (*_GATE_SETTINGS, "use_shared_layer", "compile", "xla")
+_SHARED_IF_BARE = (*_GATE_SETTINGS, "use_shared_layer", "compile", "xla", "device")
 
 
 class Assembly:
-    """Sorts settings to the parts `algo`, `policy`, `value_function` and any `more_parts` (by their default classes).
+    """Sorts settings to the parts `algo`, `policy`, `value_function` and any `more_parts`, and makes the parts.
 
-    A key is `part.name`, or a bare name that one part has. The key `part` itself takes a class, the name of one,
-    or a dict of that part's settings. With `share`, the gate's settings go to all parts that have them.
+    Args:
+        env: an environment in any form that a learner takes, or a learner that is already made.
+        settings: a key is `part.name`, or a bare name that one part has. The key `part` itself takes a class, the name
+            of one, a dict of that part's settings, or a part that is already made.
+        preset, method: a preset's name, and the method whose values it holds.
+        more_parts: the default classes of further parts, or of `algo`.
+        share: whether the gate's settings go to all parts that have them, even if they name one.
     """
 
     def __init__(
@@ -57,95 +48,176 @@ class Assembly:
     ) -> None:
         self._share = share
         settings = _spread(settings)
-        self._classes: dict[str, Any] = {"algo": TRPO, **(more_parts or {})}
+        #: The classes of the parts that are still to be made, and the parts that the user made.
+        self._classes: dict[str, Any] = {"algo": Algorithm.usual_class(), **(more_parts or {})}
+        self._made: dict[str, Any] = {}
+        if isinstance(env, Algorithm):
+            if "algo" in settings or env_kwargs:
+                raise UsageError("A learner that is already made has its environment. Leave out algo and env_kwargs.")
+            settings["algo"] = env
         for part in _FAMILIES:
             if part in settings and (part != "discriminator" or part in self._classes):
-                self._classes[part] = class_for(part, settings.pop(part))
-        algo = self._classes["algo"]
-        settings = {_usual_name(key, algo.all_aliases()): value for key, value in settings.items()}
-        limit = settings.get("max_pathlength", settings.get("algo.max_pathlength"))
-        limit = Algorithm.declared_settings()["max_pathlength"].check("max_pathlength", limit)
-        self._source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
-        if "discriminator" in self._classes:
-            gated = "num_options" in self._declared("discriminator")
+                self._take_part(part, settings.pop(part))
+        if "algo" in self._made:
+            self._adopt_learner(env, env_kwargs)
         else:
-            gated = "num_options" in settings or "policy.num_options" in settings
-        if "policy" not in self._classes:
-            self._classes["policy"] = algo.default_policy(self._source.spaces, gated)
-        value_class = algo.default_value_function(self._source.spaces, self._classes["policy"])
-        if value_class:
-            self._classes.setdefault("value_function", value_class)
-        elif "value_function" in self._classes:
-            raise UsageError(f"{algo.__name__} with a {self._classes['policy'].__name__} takes no value_function.")
+            settings = self._without_aliases(settings)
+            self._source = source_for(
+                env, env_kwargs, settings.get("max_pathlength", settings.get("algo.max_pathlength"))
+            )
+            self._choose_networks(settings)
 
         self.settings: dict[str, dict[str, Any]] = {part: {} for part in self._classes}
+        self._routes: list[str] = []
         for key, value in settings.items():
-            for part in self._owners(key):
+            owners = self._owners(key)
+            for part in owners:
                 self.settings[part][key.rpartition(".")[2]] = value
+            if "." not in key and len(self._classes) > 1:
+                self._routes.append(f"{key} goes to {' and '.join(owners)}")
+        self._match_options()
+        #: What the preset added, by `part.name`.
         self.preset_values: dict[str, Any] = {}
-        for part, values in preset_settings(preset, method, self._classes, self._source.spaces).items():
-            given = self.settings.get(part, {})
-            usable = {name: values[name] for name in self._declared(part) if name in values}
-            added = {name: usable[name] for name in usable if name not in given and still_applies(name, given)}
-            given.update(added)
-            self.preset_values.update({f"{part}.{name}": value for name, value in added.items()})
+        classes = {**self._classes, **{part: type(made) for part, made in self._made.items()}}
+        for part, values in preset_settings(preset, method, {"policy": None, **classes}, self._source.spaces).items():
+            if part in self._classes:
+                added = preset_for(self._classes[part], values, self.settings[part])
+                self.settings[part].update(added)
+                self.preset_values.update({f"{part}.{name}": value for name, value in added.items()})
 
-    def _declared(self, part: str) -> dict[str, Any]:
-        return self._classes[part].declared_settings() if part in self._classes else {}
+    def _take_part(self, part: str, value: Any) -> None:
+        if isinstance(value, _FAMILIES[part]):
+            self._made[part] = value
+            self._classes.pop(part, None)
+        else:
+            self._classes[part] = class_for(part, value)
+
+    def _adopt_learner(self, env: Any, env_kwargs: dict[str, Any] | None) -> None:
+        algo = self._made["algo"]
+        self._source = algo.samplers.source
+        for part in {"policy", "value_function"} & {*self._classes, *self._made}:
+            raise UsageError(f"The learner is already made, so give the {part} to it.")
+        if env is not None and env is not algo:
+            named = source_for(env, env_kwargs, algo.max_pathlength)
+            check_same_spaces(algo.policy, named)
+            if named.describe() != self._source.describe():
+                raise UsageError("The learner was made for another environment. Pass it in the environment's place.")
+
+    def _without_aliases(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The learner's settings by their usual names. A bare name that the method or its reward has stays theirs."""
+        aliases = self._classes["algo"].all_aliases()
+        taken = {name for each in self._classes.values() if each for name in each.declared_settings()}
+        renamed = {}
+        for key, value in settings.items():
+            prefix, _, name = key.rpartition(".")
+            if name in aliases and (prefix == "algo" or not (prefix or name in taken)):
+                key = f"algo.{aliases[name]}"
+                if aliases[name] in settings:
+                    raise UsageError(f"{name} is another name for {aliases[name]}. Give only one.")
+            renamed[key] = value
+        return renamed
+
+    def _class_of(self, part: str) -> Any:
+        return type(self._made[part]) if part in self._made else self._classes.get(part)
+
+    def _choose_networks(self, settings: dict[str, Any]) -> None:
+        algo, spaces, reward = self._classes["algo"], self._source.spaces, self._class_of("discriminator")
+        if reward:
+            gated = "num_options" in reward.declared_settings()
+        else:
+            gated = "num_options" in settings or "policy.num_options" in settings
+        if not self._class_of("policy"):
+            self._classes["policy"] = algo.default_policy(spaces, gated)
+        value_class = algo.default_value_function(spaces, self._class_of("policy"))
+        if value_class and not self._class_of("value_function"):
+            self._classes["value_function"] = value_class
+        elif self._class_of("value_function") and not value_class:
+            raise UsageError(f"{algo.__name__} with a {self._class_of('policy').__name__} takes no value_function.")
+
+    def _match_options(self) -> None:
+        """A part that shares a gate with one that is already made gets as many options."""
+        for made, other in (("discriminator", "policy"), ("policy", "discriminator")):
+            options = getattr(self._made.get(made), "num_options", None)
+            if options and other in self._classes and "num_options" in self._classes[other].declared_settings():
+                self.settings[other].setdefault("num_options", options)
 
     def _owners(self, key: str) -> list[str]:
+        owners = _owners(self._classes, key, self._share)
+        if owners:
+            return owners
         prefix, _, name = key.rpartition(".")
-        owners = [part for part in self._classes if name in self._declared(part)]
-        shared = name in _SHARED_IF_BARE if not prefix else self._share and name in _GATE_SETTINGS
-        if prefix and prefix not in owners:
-            owners = []
-        elif prefix and not shared:
-            owners = [prefix]
-        elif len(owners) > 1 and not shared and "value_function" in owners:
-            owners.remove("value_function")
-        if not owners:
-            known = [f"{part}.{name}" for part in self._classes for name in self._declared(part)]
-            bare = [*self._classes.keys() & _FAMILIES.keys(), *(name.partition(".")[2] for name in known)]
-            raise unknown_name("setting", key, known if prefix else bare)
-        if len(owners) > 1 and not shared:
-            raise UsageError(f"Several parts have '{key}'. Say {' or '.join(f'{part}.{key}' for part in owners)}.")
-        return owners
+        for part, made in self._made.items():
+            if prefix in ("", part) and name in made.declared_settings():
+                raise UsageError(f"The {part} is already made, so give {name} to {type(made).__name__}.")
+        known = [f"{part}.{name}" for part, each in self._classes.items() for name in each.declared_settings()]
+        bare = [*self._classes.keys() & _FAMILIES.keys(), *(name.partition(".")[2] for name in known)]
+        raise unknown_name("setting", key, known if prefix else bare)
 
     def make(self, part: str) -> Any:
         """A part that takes only settings."""
+        if part in self._made:
+            return self._made[part]
         with from_file(self.preset_values):
             return self._classes[part](**self.settings[part])
 
     def make_algo(self) -> Algorithm:
-        """The learner, with its policy and value function."""
-        parts = {part: self.make(part) for part in ("policy", "value_function") if part in self._classes}
-        return self._classes["algo"](self._source, **parts, **self.settings["algo"])
+        """The learner, with its policy and value function. Its log says which part took each bare name."""
+        algo = self._made.get("algo")
+        if algo is None:
+            parts = {part: self.make(part) for part in ("policy", "value_function") if self._class_of(part)}
+            with from_file(self.preset_values):
+                algo = self._classes["algo"](self._source, **parts, **self.settings["algo"])
+        if self._routes:
+            algo.logger.log(f"Settings: {'; '.join(self._routes)}.")
+        return algo
 
 
-def _usual_name(key: str, aliases: dict[str, str]) -> str:
+def _owners(classes: dict[str, Any], key: str, share: bool = True) -> list[str]:
+    """The parts that a key goes to. A bare name that several have, and do not share, is refused."""
     prefix, _, name = key.rpartition(".")
-    return f"algo.{aliases[name]}" if prefix in ("", "algo") and name in aliases else key
+    owners = [part for part, each in classes.items() if name in each.declared_settings()]
+    if prefix:
+        return [] if prefix not in owners else owners if share and name in _GATE_SETTINGS else [prefix]
+    if len(owners) > 1 and name not in _SHARED_IF_BARE:
+        owners = [part for part in owners if part != "value_function"]
+        if len(owners) > 1:
+            raise UsageError(f"Several parts have '{key}'. Say {' or '.join(f'{part}.{key}' for part in owners)}.")
+    return owners
+
+
+def describe_parts(classes: dict[str, Any]) -> dict[str, Setting]:
+    """The settings of a model with these parts, by the shortest key that reaches each, and the parts themselves."""
+    described = {
+        part: Setting(
+            None,
+            "a part",
+            lambda _: True,
+            lambda same: same,
+            f"A class or its name, a dict of its settings, or one that is already made. None is {each.__name__} here.",
+        )
+        for part, each in classes.items()
+        if part in _FAMILIES
+    }
+    declared = {part: each.declared_settings() for part, each in classes.items()}
+    for part, settings in declared.items():
+        for name, setting in settings.items():
+            rivals = {other for other in declared if name in declared[other]} - {part, "value_function"}
+            key = f"{part}.{name}" if rivals and name not in _SHARED_IF_BARE else name
+            described.setdefault(key, setting._replace(doc=setting.doc if "." in key else f"[{part}] {setting.doc}"))
+    return described
 
 
 def _spread(settings: dict[str, Any]) -> dict[str, Any]:
-    """{"policy": {"init_std": 1}} -> {"policy.init_std": 1}"""
+    """{"policy": {"init_std": 1}} -> {"policy.init_std": 1}. A part that is None takes its default."""
     spread = {}
     for key, value in settings.items():
         if key in _FAMILIES and isinstance(value, dict):
             spread.update({f"{key}.{name}": entry for name, entry in value.items()})
-        else:
+        elif not (key in _FAMILIES and value is None):
             spread[key] = value
     return spread
 
 
 def class_for(part: str, value: Any) -> Any:
     """The class that a setting such as `policy="MyPolicy"` names."""
-    family = _FAMILIES[part]
-    if isinstance(value, str):
-        return ALGOS[value] if part == "algo" and value in ALGOS else family.subclass_named(value)
-    if not (isinstance(value, type) and issubclass(value, family)):
-        raise UsageError(
-            f"{part} takes a subclass of {family.__name__}, its name, or a dict of settings, not {value!r}. "
-            "Parts that are already made go to AdversarialTrainer."
-        )
-    return value
+    return class_in(_FAMILIES[part], part, value)

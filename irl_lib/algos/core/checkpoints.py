@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import pathlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from irl_lib.runs.checkpoint import leaves, read_checkpoint
 from irl_lib.runs.folder import environment_of, stamp
 from irl_lib.settings import from_file, unknown_name
 from irl_lib.state import restore, snapshot
-
-if TYPE_CHECKING:
-    from irl_lib.algos.core.model import Model
 
 #: The settings that do not decide what has been learned, so that `load` may change them.
 CHANGEABLE = (
@@ -32,7 +29,7 @@ _ENVIRONMENT_REWARDS = ("/_episodes/", "/best_return", "rewards")
 _NETWORKS = ("/algo/policy/", "/algo/value_function/", "/trainer/discriminator/")
 
 
-def checkpoint_content(model: Model) -> dict[str, Any]:
+def checkpoint_content(model: Any) -> dict[str, Any]:
     """All that `load` needs."""
     algo, config = model.algo, model.get_config()
     # Just after rebuild_net, the policy in training has more options than the one that config.json describes.
@@ -70,14 +67,10 @@ def _describe(spaces: Any) -> str:
     return f"{spaces.observation} observations and {spaces.action} actions"
 
 
-def load(run: PathLike, env: Any = None, *, env_kwargs: dict[str, Any] | None = None, **changes: Any) -> Any:
-    """Make the model of a run's checkpoint again, ready to learn on. `model.log_to(run)` then continues that folder.
-
-    Files never import code. So import your own classes first, or pass them (`algo=MyTRPO`), and pass `env` again
-    if it was a function or an instance. `changes` may also hold `workers` and the other settings in `CHANGEABLE`.
-    """
-    from irl_lib.algos.core.model import Model
-
+def restore_model(
+    base: Any, run: PathLike, env: Any, env_kwargs: dict[str, Any] | None, changes: dict[str, Any]
+) -> Any:
+    """What `load` does. `base` is the class that all models derive from."""
     folder = pathlib.Path(run).expanduser().resolve()
     origin = folder, stamp(folder)
     content = read_checkpoint(run)
@@ -90,9 +83,10 @@ def load(run: PathLike, env: Any = None, *, env_kwargs: dict[str, Any] | None = 
         raise UsageError(f"The run has {content['spaces']}, but this environment has {_describe(source.spaces)}.")
 
     state = content["state"]
-    model_class = state["trainer"] is not None and Model.subclass_named(content["class"])
+    # A learner's class is one of its settings, which `changes` may replace.
+    model_class = base.subclass_named("Algorithm" if state["trainer"] is None else content["class"])
     with from_file(config["settings"]):
-        model = _make(model_class, source, from_groups(content["demos"]), settings)
+        model = model_class.from_settings(source, from_groups(content["demos"]), settings)
     restore(model.algo, state["algo"])
     if model is not model.algo:
         restore(model, state["trainer"])
@@ -115,16 +109,3 @@ def _settings(saved: dict[str, Any], unsaved: list[str], changes: dict[str, Any]
     for key in set(unsaved) - given.keys():
         raise UsageError(f"A file cannot hold this run's {key}. Pass it again: load(run, {key.partition('.')[2]}=…).")
     return {**saved, **given}
-
-
-def _make(model_class: Any, source: EnvSource, experts: list[Any], settings: dict[str, Any]) -> Any:
-    from irl_lib.algos.core.assembly import Assembly
-
-    if not model_class:
-        return Assembly(source, settings).make_algo()
-    demos = [experts] if experts else []
-    # Named methods assemble their own parts. The trainers behind them are given theirs.
-    if model_class.name:
-        return model_class(source, *demos, **settings)
-    parts = Assembly(source, settings, more_parts={"discriminator": None, "trainer": model_class}, share=False)
-    return model_class(parts.make_algo(), parts.make("discriminator"), *demos, **parts.settings["trainer"])

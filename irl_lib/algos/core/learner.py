@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import Any, Sequence
 
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.state import snapshot
 from irl_lib.workers.tasks import LearnerResult, Worker
 
-if TYPE_CHECKING:
-    from irl_lib.algos.core.algorithm import Algorithm
-
 
 class Learner(Worker):
     """Answers each `LearnerTask` with the policy as it then is."""
 
-    def __init__(self, algo: Algorithm) -> None:
-        self._algo: Any = algo
+    def __init__(self, algo: Any) -> None:
+        self._algo = algo
 
     def _result(self, stats: dict[str, Any] | None = None, path_fields: Sequence[Path] = ()) -> LearnerResult:
         return LearnerResult(self._algo.policy.get_state(), stats or {}, path_fields)

@@ -8,7 +8,7 @@ import time
 import warnings
 from typing import Any, Callable, ClassVar, ContextManager, Iterator, TypeVar
 
-from irl_lib.algos.core.checkpoints import checkpoint_content, load
+from irl_lib.algos.core.checkpoints import checkpoint_content, restore_model
 from irl_lib.console import forgiving_streams, open_missing_streams
 from irl_lib.errors import UsageError
 from irl_lib.logger import Logger, PathLike, Row, naming_a_full_disk
@@ -31,6 +31,8 @@ class Model(Configurable):
 
     algo: Any
     logger: Logger
+    #: What `--algo` or `--method` calls this class. Without one of its own, a subclass goes by its class's name.
+    name: ClassVar[str] = ""
     #: The attributes that a checkpoint holds. A subclass lists only those that it adds.
     checkpointed: ClassVar[tuple[str, ...]] = ()
 
@@ -48,6 +50,33 @@ class Model(Configurable):
         #: The `stamp` with which `save` last left each folder.
         self._saved_as: dict[pathlib.Path, list[int]] = {}
         self._adviser = Adviser()
+
+    @classmethod
+    def own_name(cls) -> str:
+        """What `--algo` or `--method` calls this class."""
+        return vars(cls).get("name") or cls.__name__.lower()
+
+    @classmethod
+    def named(cls, name: str) -> Any:
+        """The imported subclass with this `name`, or else with this class name in any case."""
+        family = cls.family()
+        known = {vars(each)["name"]: each for each in reversed(family) if vars(each).get("name")}
+        found = {
+            **{each.__name__.lower(): each for each in family},
+            **known,
+            **{each.__name__: each for each in family},
+        }
+        if name not in found:
+            raise UsageError(
+                f"No {cls.__name__} class is called '{name}'. If it is your own, import it first (--import MODULE). "
+                f"Known: {', '.join(sorted(known))}."
+            )
+        return found[name]
+
+    @classmethod
+    def from_settings(cls, source: Any, experts: list[Any], settings: dict[str, Any]) -> Model:
+        """Make a model again from the `settings` of its config.json, for `load`."""
+        raise NotImplementedError
 
     def step(self) -> tuple[int, list[dict[str, Any]]]:
         """One iteration. Returns its number and its paths."""
@@ -250,6 +279,28 @@ class Model(Configurable):
             except Exception as cause:  # the run itself is whole
                 reason = cause if isinstance(cause, UsageError) else f"{type(cause).__name__}: {cause}"
                 warnings.warn(f"The run has no picture. {reason}", stacklevel=2)
+
+
+def load(run: PathLike, env: Any = None, *, env_kwargs: dict[str, Any] | None = None, **changes: Any) -> Any:
+    """Make the model of a run's checkpoint again, ready to learn on. `model.log_to(run)` then continues that folder.
+
+    Files never import code. So import your own classes first, or pass them (`algo=MyTRPO`), and pass `env` again
+    if it was a function or an instance. `changes` may also hold settings that do not decide what has been learned,
+    such as `workers`.
+    """
+    return restore_model(Model, run, env, env_kwargs, changes)
+
+
+def class_in(family: Any, part: str, value: Any) -> Any:
+    """The member of a `family` of classes that the setting `part` gives, as a class or by its name."""
+    if isinstance(value, str):
+        return family.named(value) if issubclass(family, Model) else family.subclass_named(value)
+    if not (isinstance(value, type) and issubclass(value, family)):
+        raise UsageError(
+            f"{part} takes a subclass of {family.__name__}, its name, a dict of settings, or one that is already "
+            f"made, not {value!r}."
+        )
+    return value
 
 
 def settings_of(**parts: Configurable) -> dict[str, Any]:

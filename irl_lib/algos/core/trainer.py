@@ -1,102 +1,129 @@
-"""A model that works through a learner."""
+"""Models that work through a learner: the bases of the methods."""
 
 from __future__ import annotations
 
 import pathlib
-import warnings
-from typing import Any, Callable, ClassVar, List
-
-import numpy as np
+from typing import Any, ClassVar
 
 from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.assembly import Assembly, describe_parts
 from irl_lib.algos.core.model import Model, settings_of
-from irl_lib.algos.imitation.cloning import CloningSettings
-from irl_lib.demos.layouts import check_paths
-from irl_lib.demos.transitions import Transitions, to_transitions
+from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.core.reward_source import RewardSource
+from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.discriminators.base import Discriminator
+from irl_lib.envs.source import EnvSource
 from irl_lib.policies.base import Policy
 from irl_lib.runs import folder as run_folder
 from irl_lib.samplers.paths import Path
-
-Scorer = Callable[[List[Path]], List[Path]]
+from irl_lib.settings import Setting, from_file
 
 
 class Trainer(Model):
-    """Shares the policy and the logger of `algo`. Its own settings are those of the part `trainer`."""
+    """A method. It shares the policy and the log of its learner `algo`, and is the part `trainer` in settings.
 
-    #: The `method` in config.json.
-    name: ClassVar[str] = ""
+    Args:
+        env: an environment, or a learner that is already made.
+        env_kwargs: arguments for that environment.
+        preset: "paper" for the values of the research code.
+        **settings: its own, and those of the parts that it makes. See `described_settings`.
+    """
 
-    def __init__(self, algo: Algorithm, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.algo, self.logger = algo, algo.logger
+    #: The class of the learner if the user names none. None is the library's usual one.
+    algo_class: ClassVar[type[Algorithm] | None] = None
+    #: The class of the learned reward if the user names none. None for a method that has no such part.
+    discriminator_class: ClassVar[type[Discriminator] | None] = None
+    #: Whether the constructor takes a learner and a reward that are already made, and no environment.
+    takes_parts: ClassVar[bool] = False
+    #: What `preset="paper"` sets, beside the learner's own values.
+    paper: ClassVar[Parts] = {}
+
+    def __init__(
+        self, env: Any = None, *, env_kwargs: dict[str, Any] | None = None, preset: str | None = None, **settings: Any
+    ) -> None:
+        parts = Assembly(env, settings, env_kwargs=env_kwargs, preset=preset, more_parts=self._part_classes())
+        with from_file(parts.preset_values):
+            super().__init__(**parts.settings["trainer"])
+        self.algo = parts.make_algo()
+        self.logger = self.algo.logger
+        self._take_parts(parts)
+        self.build_method()
+        self.refuse_unused()
+
+    @classmethod
+    def _part_classes(cls) -> dict[str, Any]:
+        classes = {"algo": cls.algo_class, "discriminator": cls.discriminator_class, "trainer": cls}
+        return {part: each for part, each in classes.items() if each}
+
+    def _take_parts(self, parts: Assembly) -> None:
+        """Keep the parts besides the learner."""
+
+    def build_method(self) -> None:
+        """Make what the method needs of its own. The settings, `algo` and any demonstrations are ready by now."""
+
+    @classmethod
+    def described_settings(cls, algo: type[Algorithm] | None = None) -> dict[str, Setting]:
+        """The settings of the method and of its usual parts, for Box actions, with this learner or the usual one."""
+        if cls.takes_parts or not (algo or cls.algo_class):
+            return cls.declared_settings()
+        classes = {**cls._part_classes(), "algo": algo or cls.algo_class}
+        gated = "num_options" in getattr(cls.discriminator_class, "declared_settings", dict)()
+        return describe_parts({**classes, **classes["algo"].usual_networks(gated)})
+
+    @classmethod
+    def from_settings(cls, source: EnvSource, experts: list[Path], settings: dict[str, Any]) -> Trainer:
+        constructor: Any = cls
+        demos = [experts] if experts else []
+        if not cls.takes_parts:
+            return constructor(source, *demos, **settings)
+        parts = Assembly(source, settings, more_parts={"discriminator": None, "trainer": cls}, share=False)
+        return constructor(parts.make_algo(), parts.make("discriminator"), *demos, **parts.settings["trainer"])
 
     @property
     def policy(self) -> Policy:
         """The learned policy, with the gate that it last trained under. To change it, go through `algo`."""
         return self.algo.trained_policy
 
+    def method_name(self) -> str:
+        """The `method` in config.json, which `--method` takes."""
+        return self.own_name()
+
     def get_config(self) -> dict[str, Any]:
         config = self.algo.get_config()
         own = {f"trainer.{name}": value for name, value in self.get_settings().items()}
-        return {**config, "method": self.name, "settings": {**config["settings"], **own}}
+        return {**config, "method": self.method_name(), "settings": {**config["settings"], **own}}
 
     def close(self) -> None:
         self.algo.close()
 
 
-class Imitator(Trainer, CloningSettings):
-    """Learns from demonstrations, and can clone them."""
+class RewardTrainer(Trainer, RewardSource):
+    """Trains a learner, which is the first argument, on the reward of `discriminator`, which may learn too.
 
-    def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
-        #: The demonstrations, as checked paths.
-        self.experts = check_paths(experts, need_actions)
-        demos = to_transitions(self.experts, self.algo.spaces, need_actions=need_actions, need_next=need_next)
-        #: The demonstrations' mean return, or None. It is only shown.
-        self.expert_return = demos.mean_return
-        return demos
+    A subclass writes the three methods of `RewardSource`.
+    """
 
-    def _warn(self, doubts: list[str]) -> None:
-        for doubt in doubts:
-            self.logger.log(doubt)
-            warnings.warn(doubt, stacklevel=3)
-
-    def _progress_note(self) -> str:
-        return "" if self.expert_return is None else f" (expert {self.expert_return:.0f})"
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "expert_return": self.expert_return}
-
-
-class RewardTrainer(Trainer):
-    """Trains `algo` on a reward that learns too. A subclass writes the hooks that `algo.step_against` calls."""
-
+    discriminator_class: ClassVar[type[Discriminator]] = Discriminator
+    takes_parts = True
     checkpointed: ClassVar[tuple[str, ...]] = ("discriminator",)
 
-    def __init__(self, algo: Algorithm, discriminator: Discriminator, **settings: Any) -> None:
-        super().__init__(algo, **settings)
-        algo.check_reward(discriminator)
-        self.discriminator = discriminator
-        if not hasattr(discriminator, "spaces"):
-            discriminator.setup(algo.spaces, np.random.default_rng([algo.seed, 0, 0, 5]))
+    def __init__(self, env: Any = None, discriminator: Any = None, **settings: Any) -> None:
+        super().__init__(env, discriminator=discriminator, **settings)
 
-    def reward_paths(self, paths: list[Path]) -> list[Path]:
-        """Give a batch the learned reward, before the learner's update."""
-        raise NotImplementedError
+    def _take_parts(self, parts: Assembly) -> None:
+        self.discriminator: Any = parts.make("discriminator")
+        self.algo.check_reward(self.discriminator)
+        if not hasattr(self.discriminator, "spaces"):
+            self.discriminator.setup(self.algo.spaces, random_stream(self.algo.seed, Stream.REWARD))
+        super()._take_parts(parts)
 
-    def after_update(self, paths: list[Path]) -> None:
-        """What follows the learner's update on a batch."""
-        raise NotImplementedError
-
-    def scorer(self) -> Scorer:
-        """A function that rewards paths as things stand, and learns nothing. It can be sent to a worker."""
-        raise NotImplementedError
+    def step(self) -> tuple[int, list[Path]]:
+        return self.algo.step_against(self)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         config["settings"].update(settings_of(discriminator=self.discriminator))
-        gated = self.discriminator.get_external_parameters() is not None
-        return {**config, "method": "optiongan" if gated else self.discriminator.method_name}
+        return config
 
     def _write_networks(self, folder: pathlib.Path) -> None:
         super()._write_networks(folder)

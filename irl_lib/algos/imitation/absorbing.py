@@ -47,9 +47,9 @@ class AbsorbingStates:
         # If only a few demonstrations end early, those are the expert's failures and not worth imitating.
         self.expert_share = absorbed / (absorbed + lengths.sum()) if self._early.mean() >= 0.5 else 0.0
         self._learner_share: float | None = None
-        self.doubts = []
+        self.warnings: list[str] = []
         if self.expert_share and len(lengths) == 1 and not demos.terminated[0]:
-            self.doubts.append(
+            self.warnings.append(
                 f"The one demonstration stops after {lengths[0]} of {horizon} steps, and is taken to have finished "
                 "the task. If the recording was only cut off there, set absorbing_states=False."
             )

@@ -2,149 +2,100 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from irl_lib.algos.core.algorithm import Algorithm
-from irl_lib.algos.core.trainer import Imitator, RewardTrainer, Scorer
+from irl_lib.algos.core.assembly import Assembly
+from irl_lib.algos.core.streams import Stream, random_stream
+from irl_lib.algos.core.trainer import RewardTrainer
 from irl_lib.algos.imitation.absorbing import AbsorbingStates
-from irl_lib.algos.imitation.cloning import Cloner, CloningSettings, check_densities
+from irl_lib.algos.imitation.cloning import Cloner
+from irl_lib.algos.imitation.gate import connect_gate, limited_gate
+from irl_lib.algos.imitation.imitator import Imitator
+from irl_lib.algos.imitation.scoring import Scoring
 from irl_lib.algos.imitation.warm_start import WarmStart
-from irl_lib.demos.transitions import Transitions
-from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, row_names, transition_rows
+from irl_lib.algos.rl.trpo import TRPO
+from irl_lib.discriminators.base import Discriminator, row_names, transition_rows
+from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.discriminators.policy_term import clipped_log_probs
 from irl_lib.errors import UsageError
-from irl_lib.nn.ops import NUMPY, Arrays
-from irl_lib.nn.options import Gate
-from irl_lib.policies.gated import GatedMLPPolicy
+from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path, concatenate
-from irl_lib.settings import count, flag, number, optional, positive
+from irl_lib.settings import Need, count, flag, number, optional, positive, when
+from irl_lib.workers.threads import one_blas_thread
 
 _MOST_EXPERT_ROWS = 50_000
-_GATE_KL_ROWS = 1000
-_GATE_BACKTRACKS = 8
 
 
-class AdversarialTrainer(RewardTrainer, Imitator):
-    """Trains `algo` on the reward of `discriminator`, which learns to tell its paths from the `experts`' paths.
+class AdversarialTrainer(Imitator, RewardTrainer):
+    """Trains a learner on the reward of a discriminator, which learns to tell the learner's steps from the expert's.
 
     A discriminator with a gate shares it with a gated policy, which a learner that was given no policy then gets.
+
+    Args:
+        algo: the learner, already made.
+        discriminator: the reward, already made.
+        experts: the demonstrations, as `load_expert_rollouts` gives them.
     """
 
-    inverse: bool = flag(True)
-    train_discriminator_first: bool = flag(True)
-    normalize_rewards: bool = flag(True)
-    reward_scale_decay: float = number(0.9, 0, 1)
-    absorbing_states: bool = flag(True)
-    max_gate_kl: float | None = optional(positive(0.01))
-    warm_start: bool = flag(False)
-    warm_up_iterations: int = count(5, least=0)
+    inverse: bool = flag(
+        True, doc="Learn from the discriminator. Off, the policy learns from the environment's reward."
+    )
+    train_discriminator_first: bool = flag(
+        True, doc="Train the discriminator on a batch before it scores that batch. Off, it trains after the policy."
+    )
+    normalize_rewards: bool = flag(True, doc="Divide the discriminator's rewards by a running mean of their size.")
+    reward_scale_decay: float = number(0.9, 0, 1, doc="The decay of that mean.", needs=when(normalize_rewards=True))
+    imitation_weight: float = number(1.0, doc="The weight of the discriminator's reward, after that division.")
+    extrinsic_weight: float = number(0.0, doc="The weight of the environment's own reward, which is added to it.")
+    absorbing_states: bool = flag(True, doc="Give an episode's end the worth that the demonstrations imply.")
+    max_gate_kl: float | None = optional(
+        positive(
+            0.01,
+            doc="The most that a new gate may move the policy, as a mean KL divergence. None sets no limit.",
+            needs=Need("a gate that the policy shares, as in OptionGAN", lambda trainer: trainer.shares_gate),
+        )
+    )
+    warm_start: bool = flag(False, doc="Clone the expert's actions before the game starts.")
+    warm_up_iterations: int = count(
+        5,
+        least=0,
+        doc="First updates in which the clone is held still, while the reward and the values learn.",
+        needs=when(warm_start=True),
+    )
 
-    checkpointed = ("absorbing", "reward_scale", "_rng", "_warm_start")
+    algo_class: ClassVar[type[Algorithm] | None] = TRPO
+    discriminator_class: ClassVar[type[Discriminator]] = MLPDiscriminator
+    checkpointed: ClassVar[tuple[str, ...]] = ("absorbing", "reward_scale", "_rng", "_warm_start")
 
     def __init__(self, algo: Algorithm, discriminator: Discriminator, experts: Any, **settings: Any) -> None:
-        super().__init__(algo, discriminator, **settings)
-        if discriminator.method_name == "curiosity":
-            raise UsageError(f"A {type(discriminator).__name__} learns from no expert. Give it to CuriosityTrainer.")
-        if discriminator.needs_log_probs:
-            check_densities(algo.policy, type(discriminator).__name__)
-        discriminator.set_discount(algo.gamma)
-        self._rng = np.random.default_rng([algo.seed, 0, 0, 4])
-        need_actions = "actions" in row_names(discriminator) or self.warm_start
-        demos = self._take_demonstrations(experts, need_actions, discriminator.needs_next_observations)
-        self._expert = transition_rows([demos._asdict()], discriminator)
-        if discriminator.needs_episodes:
-            self._expert["episodes"] = demos.episodes
-        self.absorbing = AbsorbingStates(demos, algo.spaces.max_pathlength)
-        self.logger.log(self.absorbing.describe() if self.absorbing_states else "Absorbing states are off.")
-        self._warn(demos.warnings + (self.absorbing.doubts if self.absorbing_states else []))
-        self.reward_scale = 0.0
-        self._shares_gate = self._connect_gate()
-        self._warm_start = self._plan_warm_start(demos)
-
-    @property
-    def clones(self) -> bool:
-        return self.warm_start
-
-    def _plan_warm_start(self, demos: Transitions) -> WarmStart | None:
-        if self.warm_start:
-            return WarmStart(self.algo, Cloner(self.algo.policy, demos, self, self.algo.seed), self.warm_up_iterations)
-        self.refuse_changed([*CloningSettings.declared_settings(), "warm_up_iterations"], "warm_start=True")
-        return None
-
-    def _connect_gate(self) -> bool:
-        algo, gate = self.algo, self.discriminator.get_external_parameters()
-        if gate is None:
-            return False
-        usual = algo.default_policy(algo.spaces, gated=True)
-        if algo.has_default_policy and not algo.iteration and "num_options" in usual.declared_settings():
-            algo.use_policy(usual(num_options=gate.num_options))
-        if not isinstance(algo.policy, GatedMLPPolicy):
-            self.logger.log(f"{type(algo.policy).__name__} has no gate, so the options are in the reward only.")
-            return False
-        # A gate that the policy has trained under stays, and moves to the new one within the usual limit.
-        if not (algo.policy.gate and algo.policy.gate.fits(gate)):
-            algo.set_external_parameters(gate)
-        return True
+        super().__init__(algo, experts, discriminator=discriminator, **settings)
 
     def step(self) -> tuple[int, list[Path]]:
-        warm_start = self._warm_start
-        if warm_start:
-            warm_start.clone()
-        if self.inverse:
-            return self.algo.step_against(self)
-        result = self.algo.step()
-        if warm_start:
-            warm_start.hold()
-        return result
-
-    def stop_inverse(self) -> None:
-        """Go on with the same policy and the environment's reward. The discriminator and its gate stay as they are."""
-        self.inverse = False
-        self.logger.log("Training goes on with the environment's reward.")
-
-    def rebuild_net(self, extra_options: int = 1, stop_old_option_gradients: bool = False) -> None:
-        """Add options to the discriminator and the policy. The old ones keep their weights, and may be frozen."""
-        self.discriminator.rebuild_net(extra_options, stop_old_option_gradients)
-        if self._shares_gate:
-            self.algo.rebuild_net(extra_options, stop_old_option_gradients)
-            self.algo.set_external_parameters(self.discriminator.get_external_parameters())
-
-    def reward_paths(self, paths: list[Path]) -> list[Path]:
-        if self.train_discriminator_first:
-            self.train_discriminator(paths)
-        process_samples_with_reward_extractor(paths, self.discriminator)
-        size = float(np.abs(concatenate(paths, "rewards")).mean())
-        if self.absorbing_states:
-            self.logger.record_all(self.absorbing.add_rewards(paths, self.discriminator, self.algo.gamma))
-        if self.normalize_rewards:
-            decay = self.reward_scale_decay if self.reward_scale else 0
-            self.reward_scale = decay * self.reward_scale + (1 - decay) * size
-            for path in paths:
-                path["rewards"] /= self.reward_scale or 1
-        return paths
-
-    def scorer(self) -> Scorer:
-        absorbing = self.absorbing if self.absorbing_states else None
-        scale = (self.normalize_rewards and self.reward_scale) or 1.0
-        return functools.partial(_score, self.discriminator, absorbing, self.algo.gamma, scale)
-
-    def after_update(self, paths: list[Path]) -> None:
+        """One iteration. Returns its number and its paths."""
+        algo = self.algo
         if self._warm_start:
-            self.logger.record_tabular("PolicyHeld", int(self._warm_start.hold()))
-        if not self.train_discriminator_first:
-            self.train_discriminator(paths)
-        self.share_gate(concatenate(paths, "observations"))
-
-    def share_gate(self, observations: np.ndarray) -> None:
-        """Move the policy's gate towards the discriminator's, within a limit that is measured on these rows."""
-        if self._shares_gate:
-            self.algo.set_external_parameters(self._next_gate(observations))
+            self._warm_start.clone()
+        if not self.inverse:
+            return self._step_on_true_reward()
+        with one_blas_thread():
+            # 1. The samplers collect a batch. An off-policy learner gives several, drawn from its pool.
+            for paths in algo.batches(self):
+                # 2. The discriminator learns to tell its rows from the expert's.
+                if self.train_discriminator_first:
+                    self.train_discriminator(paths)
+                # 3. The discriminator scores the batch.
+                self.reward_paths(paths)
+                # 4. The learner updates the policy.
+                learned_from = algo.update(paths, self)
+                # 5. The discriminator's gate goes to the policy.
+                self.after_update(learned_from)
+            return algo.end_iteration()
 
     def train_discriminator(self, paths: list[Path]) -> None:
-        """One step of the discriminator, on the learner's paths and the expert's."""
+        """One step of the discriminator, on the learner's paths (label 0) and the expert's (label 1)."""
         discriminator, expert = self.discriminator, self._expert_rows()
         learner = {name: concatenate(paths, name) for name in row_names(discriminator)}
         if discriminator.needs_episodes:
@@ -156,14 +107,116 @@ class AdversarialTrainer(RewardTrainer, Imitator):
             learner["actions"] = self.algo.spaces.action.clip(learner["actions"])
         rows = {name: np.concatenate([learner[name], expert[name]]) for name in learner}
         if discriminator.needs_log_probs:
-            dist = self.algo.policy.dist_info(rows["observations"])
+            dist = self._distributions(paths, expert, rows["observations"])
             rows["log_probs"] = clipped_log_probs(self.algo.spaces.action, dist, rows["actions"])
         discriminator.set_discount(self.algo.gamma)
         stats = discriminator.step(rows.pop("observations"), labels, **rows)
         self.logger.record_all({f"Discriminator{name}": value for name, value in (stats or {}).items()})
+        self._unscored = paths if self.train_discriminator_first else None
+
+    def reward_paths(self, paths: list[Path]) -> list[Path]:
+        """Write the learned reward into a batch, and return it. The environment's moves to `true_rewards`.
+
+        With `train_discriminator_first`, the discriminator trains on the batch now, unless it just has.
+        """
+        if self.train_discriminator_first and paths is not self._unscored:
+            self.train_discriminator(paths)
+        scoring, self._unscored = self.scorer(), None
+        self.logger.record_all(scoring.apply(paths, adapt=True))
+        self.reward_scale = scoring.scale
+        return paths
+
+    def after_update(self, paths: list[Path]) -> None:
+        """Share the gate. Before that, a warm start takes an early update back, and a late discriminator trains."""
+        if self._warm_start:
+            self.logger.record_tabular("PolicyHeld", int(self._warm_start.hold()))
+        if not self.train_discriminator_first:
+            self.train_discriminator(paths)
+        self.share_gate(concatenate(paths, "observations"))
+
+    def share_gate(self, observations: np.ndarray) -> None:
+        """Move the policy's gate towards the discriminator's, within a limit that is measured on these rows."""
+        if self.shares_gate:
+            limit = self.max_gate_kl and self.max_gate_kl * self.algo.step_scale()
+            target = self.discriminator.get_external_parameters()
+            gate, stats = limited_gate(self.algo.policy, target, observations, limit)
+            self.logger.record_all(stats)
+            self.algo.set_external_parameters(gate)
+
+    def scorer(self) -> Scoring:
+        return Scoring(
+            self.discriminator,
+            absorbing=self.absorbing if self.absorbing_states else None,
+            gamma=self.algo.gamma,
+            scale=self.reward_scale if self.normalize_rewards else 0.0,
+            scale_decay=self.reward_scale_decay if self.normalize_rewards else None,
+            imitation_weight=self.imitation_weight,
+            extrinsic_weight=self.extrinsic_weight,
+            policy=self.algo.policy if self.discriminator.needs_log_probs else None,
+        )
+
+    def stop_inverse(self) -> None:
+        """Go on with the same policy and the environment's reward. The discriminator and its gate stay as they are."""
+        self.inverse = False
+        self.logger.log("Training goes on with the environment's reward.")
+
+    def rebuild_net(self, extra_options: int = 1, stop_old_option_gradients: bool = False) -> None:
+        """Add options to the discriminator and the policy. The old ones keep their weights, and may be frozen."""
+        self.discriminator.rebuild_net(extra_options, stop_old_option_gradients)
+        if self.shares_gate:
+            self.algo.rebuild_net(extra_options, stop_old_option_gradients)
+            self.algo.set_external_parameters(self.discriminator.get_external_parameters())
+
+    @property
+    def needs_actions(self) -> bool:
+        return "actions" in row_names(self.discriminator) or self.warm_start
+
+    @property
+    def needs_next_observations(self) -> bool:
+        return self.discriminator.needs_next_observations
+
+    @property
+    def uses_environment_reward(self) -> bool:
+        return bool(self.extrinsic_weight)
+
+    @property
+    def clones(self) -> bool:
+        return self.warm_start
+
+    def _take_parts(self, parts: Assembly) -> None:
+        super()._take_parts(parts)
+        algo, discriminator, demos = self.algo, self.discriminator, self.demos
+        if not discriminator.learns_from_expert:
+            raise UsageError(f"A {type(discriminator).__name__} learns from no expert. Give it to CuriosityTrainer.")
+        if not (self.imitation_weight or self.extrinsic_weight):
+            raise UsageError("With imitation_weight=0 and extrinsic_weight=0 there is no reward to learn from.")
+        discriminator.set_discount(algo.gamma)
+        self._rng = random_stream(algo.seed, Stream.EXPERT_ROWS)
+        self._expert = transition_rows([demos._asdict()], discriminator)
+        if discriminator.needs_episodes or (discriminator.needs_log_probs and algo.policy.has_memory):
+            self._expert["episodes"] = demos.episodes
+        self.absorbing = AbsorbingStates(demos, algo.spaces.max_pathlength)
+        self.logger.log(self.absorbing.describe() if self.absorbing_states else "Absorbing states are off.")
+        self._warn(self.absorbing.warnings if self.absorbing_states else [])
+        #: The running mean size of the discriminator's reward.
+        self.reward_scale = 0.0
+        #: The batch that the discriminator has trained on and not scored yet.
+        self._unscored = None
+        #: Whether the policy mixes its options by the discriminator's gate.
+        self.shares_gate = connect_gate(algo, discriminator)
+        self._warm_start = None
+        if self.warm_start:
+            algo.check_cloning()
+            self._warm_start = WarmStart(algo, Cloner(algo.policy, demos, self, algo.seed), self.warm_up_iterations)
+
+    def _step_on_true_reward(self) -> tuple[int, list[Path]]:
+        result = self.algo.step()
+        if self._warm_start:
+            self._warm_start.hold()
+        return result
 
     def _expert_rows(self) -> Arrays:
-        """All of them, or a fresh draw if they are many: of whole episodes, if the discriminator sums over them."""
+        """All of them, or a fresh draw if they are many: of whole episodes, if those are needed."""
         expert, rows = self._expert, len(self._expert["observations"])
         if rows <= _MOST_EXPERT_ROWS:
             return expert
@@ -176,34 +229,23 @@ class AdversarialTrainer(RewardTrainer, Imitator):
             chosen = self._rng.integers(rows, size=_MOST_EXPERT_ROWS)
         return {name: values[chosen] for name, values in expert.items()}
 
-    def _next_gate(self, observations: np.ndarray) -> Gate:
-        """The discriminator's gate, or as much of the way to it as moves the policy by a KL of `max_gate_kl`."""
-        policy, target = self.algo.policy, self.discriminator.get_external_parameters()
-        assert target is not None
-        rows = observations[:: -(-len(observations) // _GATE_KL_ROWS)]
-        current, old = policy.gate, policy.dist_info(rows)
-        try:
-            for share in [*(0.5**tries for tries in range(_GATE_BACKTRACKS)), 0.0]:
-                policy.gate = gate = target if share == 1 else current.towards(target, share)
-                kl = policy.distribution.kl(NUMPY, old, policy.dist_info(rows)).mean()
-                if self.max_gate_kl is None or kl <= self.max_gate_kl * self.algo.step_scale():
-                    break
-        finally:
-            policy.gate = current
-        self.logger.record_all({"GateKL": kl, "GateStep": share})
-        return gate
+    def _distributions(self, paths: list[Path], expert: Arrays, observations: np.ndarray) -> Arrays:
+        """The policy's action distribution at `observations`, which are the learner's rows and then the expert's."""
+        policy = self.algo.policy
+        if not policy.has_memory:
+            return policy.dist_info(observations)
+        remembered = [path["info"]["memory"] for path in paths]
+        remembered.append(policy.memory_along(expert["observations"], expert["episodes"]))
+        return policy.step(observations, np.concatenate(remembered), None)[1]
+
+    def method_name(self) -> str:
+        """For a trainer that was given its parts, the method that has this very reward, or else the general one."""
+        if not self.takes_parts:
+            return super().method_name()
+        methods = [each for each in AdversarialTrainer.family() if "name" in vars(each) and not each.takes_parts]
+        fitting = [each for each in methods if vars(each).get("discriminator_class") is type(self.discriminator)]
+        return (fitting or methods)[0].own_name()
 
     def get_config(self) -> dict[str, Any]:
         log_odds = self.absorbing.log_odds if self.absorbing_states else None
         return {**super().get_config(), "absorbing_log_odds": log_odds}
-
-
-def _score(
-    discriminator: Discriminator, absorbing: AbsorbingStates | None, gamma: float, scale: float, paths: list[Path]
-) -> list[Path]:
-    process_samples_with_reward_extractor(paths, discriminator)
-    if absorbing:
-        absorbing.add_rewards(paths, discriminator, gamma, update=False)
-    for path in paths:
-        path["rewards"] /= scale
-    return paths

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.demos.transitions import Transitions
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
@@ -47,10 +48,10 @@ class CloningSettings(Configurable):
 
 def check_densities(policy: Policy, method: str, otherwise: str = "the method gail") -> None:
     """Refuse a policy that gives no π(a|s) for a single row of the expert's."""
-    if policy.memory_size or policy.trained_by:
+    if policy.chooses_options or not policy.stochastic:
         raise UsageError(
             f"{method} needs π(a|s) for single steps of the expert, which {type(policy).__name__} does not give. "
-            f"Use a stochastic policy without a memory, under TRPO or PPO for instance, or {otherwise}."
+            f"Use a stochastic policy, under TRPO or PPO for instance, or {otherwise}."
         )
 
 
@@ -58,28 +59,76 @@ class Cloner:
     """Trains a copy of the policy's weights in rounds, and gives the policy the best on the held-out rows so far.
 
     The error is the cross-entropy of discrete actions, or the squared error of the mean for Box actions.
+
+    Args:
+        policy: a sized policy, whose weights and observation filter it sets.
+        demos: the rows to fit, with `observations` and `actions`. `add` takes more.
+        settings: an object with the settings of `CloningSettings`, such as an `Imitator`.
+        seed: fixes the held-out rows and the minibatches.
     """
 
-    checkpointed = ("params", "best_error", "stale_rounds", "_log_std", "_rng", "_adam")
+    checkpointed = (
+        "params",
+        "best_error",
+        "stale_rounds",
+        "_log_std",
+        "_rng",
+        "_adam",
+        "_added",
+        "training",
+        "held_out",
+    )
 
     def __init__(self, policy: Policy, demos: Transitions, settings: CloningSettings, seed: int) -> None:
-        check_densities(policy, "Cloning", "an adversarial method without warm_start")
-        self.policy, self._settings, self._demos = policy, settings, demos
+        self.policy, self._settings = policy, settings
         space = policy.spaces.action
         self._box = space.kind == "Box"
         if not self._box:
             settings.refuse_changed(["clone_min_std"], f"Box actions, and the environment has {space}")
-        self._rng = np.random.default_rng([seed, 0, 0, 6])
+        self._rng = random_stream(seed, Stream.CLONING)
         self.training, self.held_out = self._split(len(demos.observations), settings.validation_share)
         self._low, self._high = (np.clip(bound, -1e30, 1e30).astype(np.float32) for bound in (space.low, space.high))
         width = self._high - self._low
         self._radius = np.where((width > 0) & (width < 2e6), width / 2, 1).astype(np.float32)
+        self._observations = demos.observations
         self._actions = np.asarray(demos.actions).reshape(len(demos.observations), -1)
+        self._episodes = np.zeros(len(self._actions), int) if demos.episodes is None else demos.episodes
+        #: The rows that `add` took. Unlike the demonstrations, they are saved with the cloner.
+        self._added: Arrays = {}
         self._adam = MinibatchAdam(self.loss)
         self._log_std = np.log(settings.clone_min_std * self._radius)
         self.params: Arrays = {}
         self.best_error: float | None = None
         self.stale_rounds = 0
+
+    def add(self, observations: np.ndarray, actions: np.ndarray, episodes: np.ndarray | None = None) -> None:
+        """Take N more flat observations and their actions, and go on from the present weights.
+
+        `episodes` numbers each row's episode, for a policy with a memory. Some of the rows are held out.
+        """
+        known = self._rows()
+        start, first_episode = len(known["actions"]), known["episodes"].max(initial=-1) + 1
+        new = {
+            "observations": np.asarray(observations, known["observations"].dtype),
+            "actions": np.asarray(actions).reshape(len(observations), -1),
+            "episodes": first_episode + (np.zeros(len(observations), int) if episodes is None else episodes),
+        }
+        self._added = {name: np.concatenate([self._added[name], new[name]]) for name in new} if self._added else new
+        training, held_out = self._split(len(observations), self._settings.validation_share * (len(observations) > 1))
+        self.training, self.held_out = np.r_[self.training, start + training], np.r_[self.held_out, start + held_out]
+        # Errors on other rows cannot be compared.
+        self.params, self.best_error, self.stale_rounds = self.params and self.policy.params, None, 0
+
+    def _rows(self) -> Arrays:
+        rows = {"observations": self._observations, "actions": self._actions, "episodes": self._episodes}
+        return {name: np.concatenate([rows[name], self._added[name]]) for name in rows} if self._added else rows
+
+    def _inputs(self, rows: Arrays) -> Arrays:
+        """What the policy sees of the rows. A memory is replayed along their episodes with the present weights."""
+        inputs = self.policy.inputs(rows["observations"])
+        if self.policy.has_memory:
+            inputs["memory"] = self.policy.memory_along(rows["observations"], rows["episodes"])
+        return inputs
 
     def _split(self, rows: int, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Hold out stretches of rows, since a row's neighbours would give it away."""
@@ -117,25 +166,26 @@ class Cloner:
         ops = TensorFlowOps()
         dist = self.policy.forward(ops, self._tied(params), batch)
         error = ops.mean(self._errors(ops, dist, batch["actions"]))
-        return error + ops.mean((dist[LOGSTD] - batch["log_std"]) ** 2) if self._box else error, {"Error": error}
+        pull = ops.mean((dist[LOGSTD] - batch["log_std"]) ** 2) if LOGSTD in dist else 0.0
+        return error + pull, {"Error": error}
 
     def round(self) -> dict[str, Any]:
         """Whole epochs, enough for 200 updates. Returns the values to log."""
-        policy, settings, observations = self.policy, self._settings, self._demos.observations
+        policy, settings, known = self.policy, self._settings, self._rows()
         if not self.params:
-            self._fix_filter(observations[self.training])
+            self._fix_filter(known["observations"][self.training])
         per_epoch = max(len(self.training) // settings.clone_batch_size, 1)
         epochs = -(-_ROUND_UPDATES // per_epoch)
         rows = self.training[shuffled_minibatches(self._rng, len(self.training), settings.clone_batch_size, epochs)]
-        data = {**policy.inputs(observations), "actions": self._actions}
+        data = {**self._inputs(known), "actions": known["actions"]}
         params, stats = self._adam.run(
             self.params or policy.params, data, rows, settings.clone_learning_rate, {"log_std": self._log_std}
         )
         best, policy.params = policy.params, self._tied(params)
         judged = self.held_out if len(self.held_out) else self.training
-        dist = policy.dist_info(observations[judged])
-        errors = self._errors(NUMPY, dist, self._actions[judged])
-        if self._box:
+        dist = policy.evaluate_inputs({name: values[judged] for name, values in self._inputs(known).items()})
+        errors = self._errors(NUMPY, dist, known["actions"][judged])
+        if LOGSTD in dist:
             # The noise is what the mean leaves unexplained. A free log σ need not walk there in Adam's small steps.
             self._log_std = np.log(np.maximum(np.sqrt(errors.mean(axis=0)), settings.clone_min_std) * self._radius)
             shift = (self._log_std - dist[LOGSTD].mean(axis=0)).astype(np.float32)

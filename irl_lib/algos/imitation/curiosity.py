@@ -9,8 +9,9 @@ import numpy as np
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.assembly import Assembly
-from irl_lib.algos.core.trainer import RewardTrainer, Scorer
-from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
+from irl_lib.algos.core.reward_source import Scorer
+from irl_lib.algos.core.trainer import RewardTrainer
+from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor, transition_rows
 from irl_lib.discriminators.curiosity import ForwardModel
 from irl_lib.errors import UsageError
@@ -22,7 +23,7 @@ from irl_lib.settings.kinds import MOST_BATCH_ROWS
 
 
 class CuriosityTrainer(RewardTrainer):
-    """Trains an on-policy `algo` on `intrinsic_weight`·curiosity + `extrinsic_weight`·the environment's reward.
+    """Trains the learner `algo` on `intrinsic_weight`·curiosity + `extrinsic_weight`·the environment's reward.
 
     Curiosity is the forward model's error, divided by the running deviation of its discounted sum.
     """
@@ -41,14 +42,23 @@ class CuriosityTrainer(RewardTrainer):
 
     checkpointed = ("sum_statistics", "_sums", "_standardised")
 
+    algo_class = TRPO
+    discriminator_class = ForwardModel
+
     def __init__(self, algo: Algorithm, forward_model: ForwardModel | None = None, **settings: Any) -> None:
-        if isinstance(algo, OffPolicyAlgorithm):
-            raise UsageError(f"Curiosity needs an on-policy learner such as TRPO or PPO, not {type(algo).__name__}.")
-        forward_model = forward_model or ForwardModel()
-        if not isinstance(forward_model, ForwardModel):
-            raise UsageError(f"Curiosity needs a ForwardModel, not a {type(forward_model).__name__}.")
         super().__init__(algo, forward_model, **settings)
-        self.discriminator: ForwardModel
+
+    @property
+    def uses_environment_reward(self) -> bool:
+        return bool(self.extrinsic_weight)
+
+    def method_name(self) -> str:
+        return Curiosity.name if self.takes_parts else super().method_name()
+
+    def _take_parts(self, parts: Assembly) -> None:
+        super()._take_parts(parts)
+        if not isinstance(self.discriminator, ForwardModel):
+            raise UsageError(f"Curiosity needs a ForwardModel, not a {type(self.discriminator).__name__}.")
         self.sum_statistics = RunningMeanStd(min_std=1e-12)
         #: Each environment's discounted sum so far, which runs on through the ends of episodes.
         self._sums: dict[str, float] = {}
@@ -117,10 +127,9 @@ class Curiosity(CuriosityTrainer):
     """
 
     name = "curiosity"
+    takes_parts = False
 
     def __init__(
         self, env: Any, *, env_kwargs: dict[str, Any] | None = None, preset: str | None = None, **settings: Any
     ) -> None:
-        more_parts = {"discriminator": ForwardModel, "trainer": type(self)}
-        parts = Assembly(env, settings, env_kwargs=env_kwargs, preset=preset, method=self.name, more_parts=more_parts)
-        super().__init__(parts.make_algo(), parts.make("discriminator"), **parts.settings["trainer"])
+        RewardTrainer.__init__(self, env, env_kwargs=env_kwargs, preset=preset, **settings)

@@ -1,25 +1,57 @@
-"""The named imitation methods, which only assemble parts."""
+"""The named adversarial methods, which only assemble parts."""
 
 from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from irl_lib.algos.core.assembly import Assembly
+from irl_lib.algos.core.presets import Parts
 from irl_lib.algos.imitation.adversarial import AdversarialTrainer
-from irl_lib.algos.imitation.bc import BC
-from irl_lib.discriminators import Discriminator, MLPDiscriminator, OptionatedMLPDiscriminator
+from irl_lib.algos.imitation.imitator import Imitator
+from irl_lib.discriminators import MLPDiscriminator, OptionatedMLPDiscriminator
 from irl_lib.discriminators.airl import AIRLDiscriminator
 from irl_lib.discriminators.bayesian import TransitionClassifier
-from irl_lib.settings import from_file
+
+_PAPER_TRAINER = dict(
+    train_discriminator_first=False, normalize_rewards=False, absorbing_states=False, max_gate_kl=None
+)
+_PAPER_OPTIONGAN = dict(
+    inputs="state",
+    reward="d",
+    hidden_sizes=(64, 64),
+    initializer="uniform",
+    learning_rate=1e-3,
+    num_epochs_per_step=3,
+    batch_size=None,
+    use_expert_filter=False,
+    l2_penalty_weight=0.0,
+    gradient_penalty_weight=0.0,
+    gradient_penalty_target=1.0,
+    gradient_penalty_clip=10.0,
+    gate_hidden_sizes=(32, 32),
+    cross_entropy_reweighting=1.0,
+    lambda_s=10.0,
+    lambda_v=1.0,
+    mutual_info_penalty_weight=0.1,
+)
+_WIDE = dict(hidden_sizes=(128, 128))
 
 
 class Method(AdversarialTrainer):
-    """An `AdversarialTrainer` made from an environment, demonstrations and the settings of all its parts.
+    """An adversarial method that makes its own parts. A subclass names its reward as `discriminator_class`.
 
-    Where several parts have a setting, say which: `policy=dict(hidden_sizes=(32, 32))`.
+    It then saves, loads, resumes and runs as `--method` with its class's name. Where several parts have a setting,
+    say which: `policy=dict(hidden_sizes=(32, 32))`.
+
+    Args:
+        env: an id, a function that makes an environment, an instance, or a learner that is already made.
+        experts: the demonstrations, as `load_expert_rollouts` gives them.
+        env_kwargs: arguments for the environment.
+        preset: "paper" for the values of the research code.
     """
 
-    discriminator_class: ClassVar[type[Discriminator]]
+    name = "adversarial"
+    takes_parts = False
+    paper: ClassVar[Parts] = {"trainer": _PAPER_TRAINER, "discriminator": _PAPER_OPTIONGAN}
 
     def __init__(
         self,
@@ -30,38 +62,61 @@ class Method(AdversarialTrainer):
         preset: str | None = None,
         **settings: Any,
     ) -> None:
-        more_parts = {"discriminator": self.discriminator_class, "trainer": type(self)}
-        parts = Assembly(env, settings, env_kwargs=env_kwargs, preset=preset, method=self.name, more_parts=more_parts)
-        with from_file(parts.preset_values):
-            super().__init__(parts.make_algo(), parts.make("discriminator"), experts, **parts.settings["trainer"])
+        Imitator.__init__(self, env, experts, env_kwargs=env_kwargs, preset=preset, **settings)
 
 
 class GAIL(Method):
-    """One discriminator (Ho and Ermon 2016). With `inputs="state"` it is IRLGAN."""
+    """One discriminator (Ho and Ermon 2016). With `inputs="state"` it is IRLGAN. It takes `Method`'s arguments."""
 
     name = "gail"
     discriminator_class = MLPDiscriminator
+    paper: ClassVar[Parts] = {
+        "trainer": _PAPER_TRAINER,
+        "discriminator": {**_PAPER_OPTIONGAN, **_WIDE},
+        "policy": _WIDE,
+        "value_function": _WIDE,
+    }
 
 
 class OptionGAN(Method):
-    """A mixture of discriminators whose gate also mixes the policy's options (Henderson et al. 2018)."""
+    """A mixture of discriminators whose gate also mixes the policy's options (Henderson et al. 2018).
+
+    It takes `Method`'s arguments.
+    """
 
     name = "optiongan"
     discriminator_class = OptionatedMLPDiscriminator
 
 
 class BayesianGAIL(Method):
-    """Several classifiers that stand for a posterior over rewards (Jeon, Seo and Kim 2018)."""
+    """Several classifiers that stand for a posterior over rewards (Jeon, Seo and Kim 2018).
+
+    It takes `Method`'s arguments.
+    """
 
     name = "bgail"
     discriminator_class = TransitionClassifier
+    paper: ClassVar[Parts] = {
+        "trainer": _PAPER_TRAINER,
+        "discriminator": dict(
+            num_particles=5,
+            hidden_sizes=(100, 100),
+            learning_rate=0.01,
+            num_epochs_per_step=5,
+            batch_size=None,
+            classifier_entcoeff=1e-3,
+            use_expert_filter=False,
+            gradient_penalty_weight=0.0,
+        ),
+    }
 
 
 class AIRL(Method):
-    """A discriminator whose form sets the reward apart from its shaping (Fu, Luo and Levine 2018)."""
+    """A discriminator whose form sets the reward apart from its shaping (Fu, Luo and Levine 2018).
+
+    It takes `Method`'s arguments.
+    """
 
     name = "airl"
     discriminator_class = AIRLDiscriminator
-
-
-METHODS: dict[str, Any] = {method.name: method for method in (OptionGAN, GAIL, BayesianGAIL, AIRL, BC)}
+    paper: ClassVar[Parts] = {}  # only its learner has a source

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable, Dict
+from typing import Any, Callable, ClassVar, Dict, Iterator
 
 import numpy as np
 
 from irl_lib.algos.core.algorithm import Algorithm
-from irl_lib.algos.rl.acktr_base import predicts_values
+from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.core.reward_source import RewardSource
 from irl_lib.algos.rl.actor import Actor, ActorResult, ActorTask, Briefing, Gradients, join_pieces, prepare_batch
 from irl_lib.algos.rl.estimators import PolicyEstimator, ValueEstimator
 from irl_lib.envs.source import EnvSource
-from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.logger import Logger
 from irl_lib.nn.ops import Array, Arrays
 from irl_lib.optim.schedules import final_decay
 from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.base import Policy
-from irl_lib.policies.convolutional import ConvolutionalPolicy, is_image
+from irl_lib.policies.convolutional import ConvolutionalPolicy
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.settings import above_zero, count, flag, number, optional, positive
@@ -26,16 +26,21 @@ from irl_lib.settings.kinds import MOST_BATCH_ROWS, MOST_ENVS
 from irl_lib.workers import mpi
 from irl_lib.workers.threads import one_blas_thread
 
-if TYPE_CHECKING:
-    from irl_lib.algos.core.trainer import RewardTrainer
-
 Stats = Dict[str, Any]
 
 # Not one for each core: every actor loads TensorFlow, and each further one makes the gradients older.
 _DEFAULT_ACTORS = 2
 _ENVS_PER_ACTOR = 8
 _IN_UNITS = {f"{measure}{name}" for measure in ("Min", "Mean", "Max") for name in ("Value", "Target")}
-_LEFT_BEHIND = ("samplers", "policy_estimator", "value_estimator", "_gradients", "_briefing", "_best_state")
+_LEFT_BEHIND = (
+    "samplers",
+    "policy_estimator",
+    "value_estimator",
+    "_gradients",
+    "_briefing",
+    "_best_state",
+    "_unlogged",
+)
 
 
 class A3C(Algorithm):
@@ -71,17 +76,28 @@ class A3C(Algorithm):
 
     checkpointed = ("policy_estimator", "value_estimator", "_met_reward")
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if not self.lr_decay_share:
-            self.refuse_changed(["final_lr_scale"], "lr_decay_share above 0")
+    name = "a3c"
+    policy_classes = (ConvolutionalPolicy, ActorCriticPolicy)
+    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": True, "predicts_values": True, "has_memory": False}
+    paper: ClassVar[Parts] = {
+        "algo": dict(
+            learning_rate=2.5e-4,
+            value_learning_rate=2.5e-4,
+            rmsprop_decay=0.99,
+            rmsprop_epsilon=1e-6,
+            entcoeff=0.01,
+            lam=1.0,
+            lr_decay_share=0.0,
+            normalize_values=False,
+            n_steps=5,
+        ),
+        "policy": dict(use_ob_rms=False),
+    }
+
+    def build_learner(self) -> None:
         self._met_reward = False
         self._graph_version = 0
         self._gradients = Gradients()
-
-    @classmethod
-    def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
-        return ConvolutionalPolicy if is_image(spaces.observation) else ActorCriticPolicy
 
     def default_envs(self) -> int:
         return _ENVS_PER_ACTOR * (self.n_actors or self.workers or self._default_actors())
@@ -105,11 +121,6 @@ class A3C(Algorithm):
 
     def check_policy(self, policy: Policy) -> None:
         super().check_policy(policy)
-        if not predicts_values(policy) or policy.memory_size:
-            raise UsageError(
-                f"A3C cannot train a {type(policy).__name__}: it needs a policy that also predicts values, without a "
-                "gate or a memory. Use ActorCriticPolicy or ConvolutionalPolicy, or a learner such as TRPO or PPO."
-            )
         if self.normalize_values and "value/out/kernel" not in policy.params:
             raise UsageError(f"{type(policy).__name__} has no layer value/out to rescale. Set normalize_values=False.")
 
@@ -152,7 +163,7 @@ class A3C(Algorithm):
         after the actors' own, are learned from in this process.
         """
         passes = count(1).check("train_steps", train_steps)
-        self._begin_iteration()
+        self.begin_iteration()
         with one_blas_thread():
             if paths is None:
                 paths, steps, updates = self._run_actors(self.timesteps_per_batch, paths_processor)
@@ -162,30 +173,38 @@ class A3C(Algorithm):
                 paths = (paths_processor(paths) or paths) if paths_processor else paths
             for _ in range(passes):
                 updates += self._learn_here(paths)
-            self._log(paths, steps, self._end_iteration(paths, steps, updates))
+            self._log(paths, steps, self._take_stock(paths, steps, updates))
         return self.iteration, paths
 
-    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
-        self._begin_iteration()
-        share, paths, first_steps = self.timesteps_per_batch, [], 0
-        with one_blas_thread():
-            if not self._met_reward:
-                # A new reward has neither its filter nor its scale, so half of the first iteration only feeds it.
-                share = -(-share // 2)
-                preview, first_steps, _ = self._run_actors(share, trainer.scorer(), learn=False)
-                paths, self._met_reward = trainer.reward_paths(preview), True
-            fresh, steps, updates = self._run_actors(share, trainer.scorer())
-            paths, steps = paths + trainer.reward_paths(fresh), first_steps + steps
-            stats = self._end_iteration(paths, steps, updates)
-            trainer.after_update(paths)
-            self._log(paths, steps, stats)
+    def batches(self, reward: RewardSource) -> Iterator[list[Path]]:
+        """The actors' gradients are applied while they sample, on the reward as it stood at the start."""
+        self.begin_iteration()
+        share, preview, first_steps = self.timesteps_per_batch, [], 0
+        if not self._met_reward:
+            # A new reward has neither its filter nor its scale, so half of the first iteration only feeds it.
+            share = -(-share // 2)
+            sampled, first_steps, _ = self._run_actors(share, reward.scorer(), learn=False)
+            preview, self._met_reward = reward.reward_paths(sampled), True
+        fresh, steps, updates = self._run_actors(share, reward.scorer())
+        self._unlogged: Any = preview, first_steps + steps, updates
+        yield fresh
+
+    def update(self, paths: list[Path], reward: RewardSource) -> list[Path]:
+        preview, steps, updates = self._unlogged
+        paths = preview + paths
+        self._unlogged = paths, steps, self._take_stock(paths, steps, updates)
+        return paths
+
+    def end_iteration(self) -> tuple[int, list[Path]]:
+        (paths, steps, stats), self._unlogged = self._unlogged, None
+        self._log(paths, steps, stats)
         return self.iteration, paths
 
     def step_scale(self) -> float:
         return final_decay(self.progress, self.lr_decay_share, self.final_lr_scale)
 
-    def _end_iteration(self, paths: list[Path], steps: int, updates: list[Stats]) -> Stats:
-        """Move the filter, the values' units and the counters. Returns the values to log."""
+    def _take_stock(self, paths: list[Path], steps: int, updates: list[Stats]) -> Stats:
+        """Update the observation filter, the value targets' running scale and the step counts. Returns what to log."""
         stats = {**_summary(updates), "Updates": len(updates), "LearningRate": self.learning_rate * self.step_scale()}
         for name in _IN_UNITS & stats.keys():
             stats[name] = self.value_estimator.units.decode(stats[name])

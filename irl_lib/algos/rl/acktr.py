@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from irl_lib.algos.core.presets import Parts
 from irl_lib.algos.rl.acktr_base import VALUE_HEAD, ActorCriticAlgorithm, predicts_values
+from irl_lib.algos.rl.on_policy import PAPER_NOISE
+from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
@@ -15,7 +18,6 @@ from irl_lib.nn.params import gradients, under_prefix, with_prefix
 from irl_lib.optim.kfac import KfacOptimizer
 from irl_lib.optim.kfac_blocks import kronecker_factors
 from irl_lib.optim.schedules import final_decay
-from irl_lib.policies import Policy
 from irl_lib.policies.actor_critic import VALUE
 from irl_lib.policies.convolutional import is_image
 from irl_lib.policies.kfac_value import noisy_value_error
@@ -23,9 +25,6 @@ from irl_lib.runs.tensorboard import write_histograms
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import Need, above_zero, choice, count, flag, number, optional, positive, unset
 from irl_lib.settings.kinds import MOST_BATCH_ROWS
-
-if TYPE_CHECKING:
-    from irl_lib.algos.core.trainer import RewardTrainer
 
 #: What None stands for: with discrete actions, with discrete actions on images, and with Box actions.
 DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
@@ -42,6 +41,53 @@ DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
     "weight_decay": (0.0, 0.0, 3e-4),
 }
 _ADAPTIVE = Need("lr_schedule='adaptive'", lambda algo: algo.lr_schedule == "adaptive")
+_PAPER_KFAC = dict(gamma=0.99, momentum=0.9, epsilon=0.01, stats_decay=0.99)
+_PAPER_DISCRETE: Parts = {
+    "algo": dict(
+        _PAPER_KFAC,
+        lam=1.0,
+        normalize_advantage=False,
+        ent_coef=0.01,
+        learning_rate=0.25,
+        lr_schedule="linear",
+        kfac_clip=0.001,
+        kfac_update=1,
+        cold_iter=10,
+        max_grad_norm=0.5,
+    ),
+    "policy": dict(use_ob_rms=False),
+}
+_PAPER_BOX: Parts = {
+    "algo": dict(
+        _PAPER_KFAC,
+        timesteps_per_batch=2500,
+        whole_episodes=True,
+        lam=0.97,
+        learning_rate=0.03,
+        lr_schedule="adaptive",
+        desired_kl=0.002,
+        kl_decay_share=0.0,
+        kfac_clip=0.01,
+        kfac_update=2,
+        cold_iter=1,
+        weight_decay=3e-4,
+    ),
+    "policy": PAPER_NOISE,
+    "value_function": dict(
+        normalize=False,
+        target="returns",
+        updates=25,
+        batch_size=None,
+        learning_rate=1e-3,
+        cold_lr=1e-4,
+        momentum=0.9,
+        clip_kl=0.3,
+        epsilon=0.1,
+        stats_decay=0.95,
+        kfac_update=2,
+        cold_iter=50,
+    ),
+}
 _DISCRETE_STEPS, _BOX_STEPS = 20, 125
 # A learned reward takes a step on each batch, and outruns the policy if they are small.
 _LEAST_STEPS_WITH_A_TRAINER = 100
@@ -145,31 +191,28 @@ class ACKTR(ActorCriticAlgorithm):
 
     checkpointed = ("optimizer", "step_factor")
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    name = "acktr"
+
+    @classmethod
+    def paper_settings(cls, spaces: Spaces) -> Parts:
+        """The research code has one program for each kind of action."""
+        return _PAPER_BOX if spaces.action.kind == "Box" else _PAPER_DISCRETE
+
+    def build_learner(self) -> None:
+        super().build_learner()
         column = 2 if self.spaces.action.kind == "Box" else int(is_image(self.spaces.observation))
         for name, values in DEFAULTS.items():
             if getattr(self, name) is None:
                 setattr(self, name, values[column])
         if self.n_steps and self.timesteps_per_batch:
             raise UsageError("n_steps and timesteps_per_batch both set the size of a batch. Give only one.")
-        if self.lr_schedule != "adaptive":
-            self.refuse_changed(("desired_kl", "kl_decay_share", "final_kl_scale"), "lr_schedule='adaptive'")
-        elif not 1e-8 <= self.learning_rate <= 1:
+        if self.lr_schedule == "adaptive" and not 1e-8 <= self.learning_rate <= 1:
             raise UsageError(f"An adaptive learning_rate stays from 1e-8 to 1, and cannot be {self.learning_rate}.")
-        if not self.kl_decay_share:
-            self.refuse_changed(["final_kl_scale"], "kl_decay_share above 0")
         settings = {name: getattr(self, name) for name in _OPTIMIZER_SETTINGS}
         self.optimizer = KfacOptimizer(self.learning_rate, clip_kl=self.kfac_clip, **settings)
         #: The adaptive step size, as a multiple of `learning_rate`.
         self.step_factor = 1.0
-        self._has_trainer = False
         self._measure = GraphFunction(self._build_measures)
-
-    def check_policy(self, policy: Policy) -> None:
-        super().check_policy(policy)
-        if not predicts_values(policy):
-            self.refuse_changed(("vf_coef", "vf_fisher_coef", "normalize_values"), "a policy that predicts values")
 
     @property
     def steps_per_env(self) -> int:
@@ -178,16 +221,9 @@ class ACKTR(ActorCriticAlgorithm):
             return -(-self.timesteps_per_batch // self._n_envs)
         return self.n_steps or (_BOX_STEPS if self.spaces.action.kind == "Box" else _DISCRETE_STEPS)
 
-    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
-        self._has_trainer = True
-        try:
-            return super().step_against(trainer)
-        finally:
-            self._has_trainer = False
-
     def _submit(self) -> None:
         steps = self.steps_per_env
-        if self._has_trainer and not (self.n_steps or self.timesteps_per_batch):
+        if self._has_learned_reward and not (self.n_steps or self.timesteps_per_batch):
             steps = max(steps, _LEAST_STEPS_WITH_A_TRAINER)
         self.samplers.submit(self.policy, steps * self._n_envs, self.whole_episodes)
 

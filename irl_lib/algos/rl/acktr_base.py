@@ -12,9 +12,9 @@ from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.nn.running import RunningMeanStd
-from irl_lib.policies import MLPValueFunction, Policy, ValueFunction
+from irl_lib.policies import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy, MLPValueFunction, Policy, ValueFunction
 from irl_lib.policies.actor_critic import VALUE, ActorCriticPolicy
-from irl_lib.policies.convolutional import ConvolutionalPolicy, is_image
+from irl_lib.policies.convolutional import ConvolutionalPolicy
 from irl_lib.policies.distributions import LOGITS, LOGSTD, MU
 from irl_lib.policies.kfac_value import KfacValueFunction
 from irl_lib.policies.recurrent import MEMORY, NEXT_MEMORY, MemoryPolicy, StackedGaussianMLPPolicy
@@ -41,18 +41,15 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
     )
 
     checkpointed: ClassVar[Any] = ("_value_rms",)
+    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": True, "chooses_options": False}
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    policy_classes = (
+        *(ConvolutionalPolicy, StackedGaussianMLPPolicy, ActorCriticPolicy),
+        *(GatedGaussianMLPPolicy, GatedCategoricalMLPPolicy),
+    )
+
+    def build_learner(self) -> None:
         self._value_rms = RunningMeanStd(clip=np.inf, min_std=1.0)
-
-    @classmethod
-    def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
-        if gated:
-            return super().default_policy(spaces, gated)
-        if is_image(spaces.observation):
-            return ConvolutionalPolicy
-        return StackedGaussianMLPPolicy if spaces.action.kind == "Box" else ActorCriticPolicy
 
     @classmethod
     def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> type[ValueFunction] | None:
@@ -61,19 +58,16 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
         return KfacValueFunction if spaces.action.kind == "Box" else MLPValueFunction
 
     def check_policy(self, policy: Policy) -> None:
-        if not isinstance(policy, MemoryPolicy) and policy.trained_by != "ACKTR":
-            super().check_policy(policy)
-            if policy.memory_size:
-                raise UsageError(f"ACKTR cannot replay {type(policy).__name__}'s memory. Derive it from MemoryPolicy.")
+        super().check_policy(policy)
+        if policy.memory_size and not isinstance(policy, MemoryPolicy):
+            raise UsageError(f"ACKTR cannot replay {type(policy).__name__}'s memory. Derive it from MemoryPolicy.")
 
     def use_policy(self, policy: Policy) -> None:
         super().use_policy(policy)
         # A trainer may swap the default policy for a gated one, which has no value head.
         usual = self.default_value_function(self.spaces, type(policy))
-        if hasattr(self, "value_function") and bool(usual) != bool(self.value_function):
-            self.value_function = usual() if usual else None
-            if self.value_function:
-                self.value_function.setup(self.spaces, np.random.default_rng([self.seed, 0, 0, 2]))
+        if hasattr(self, "_value_rms") and bool(usual) != bool(self.value_function):
+            self._use_value_function(None, usual)
 
     def make_samplers(self, source: EnvSource) -> SamplerPool:
         samplers = super().make_samplers(source)

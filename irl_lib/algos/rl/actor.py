@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any, NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
+from irl_lib.algos.core.reward_source import Scorer
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import Array, Arrays
 from irl_lib.nn.params import flat_gradient
@@ -16,10 +17,6 @@ from irl_lib.samplers.faults import check_rewards
 from irl_lib.samplers.paths import Path, add_estimates, concatenate
 from irl_lib.samplers.sampler import Sampler
 from irl_lib.workers.tasks import SamplingResult, SamplingTask
-
-if TYPE_CHECKING:
-    from irl_lib.algos.core.trainer import Scorer
-    from irl_lib.algos.rl.a3c import A3C
 
 
 class ActorTask(SamplingTask):
@@ -31,7 +28,7 @@ class ActorTask(SamplingTask):
 class Briefing(NamedTuple):
     """What holds for a whole iteration."""
 
-    algo: A3C
+    algo: Any
     units: Units
     scorer: Scorer | None
 
@@ -53,7 +50,7 @@ class Gradients:
         self._function = GraphFunction(self._build)
         self._key = None
 
-    def __call__(self, algo: A3C, batch: Arrays) -> ActorResult:
+    def __call__(self, algo: Any, batch: Arrays) -> ActorResult:
         self._algo, key = algo, algo.graph_key()
         if key != self._key:
             self.close()
@@ -72,7 +69,7 @@ class Gradients:
         self._function.close()
 
 
-def prepare_batch(algo: A3C, paths: list[Path], baseline: np.ndarray) -> Arrays:
+def prepare_batch(algo: Any, paths: list[Path], baseline: np.ndarray) -> Arrays:
     """Give the paths their advantages over the `baseline` of each step, and return the learner's batch of them."""
     check_rewards(paths, algo.iteration + 1)
     bootstrap = algo.value_estimator.predict(np.array([path["next_observations"][-1] for path in paths]))

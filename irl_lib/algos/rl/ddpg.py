@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import ClassVar
 
 import numpy as np
 
+from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.core.reward_source import RewardSource
+from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.rl.critics import FailureCritic, MonteCarloCritic, QNetwork
 from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
 from irl_lib.algos.rl.off_policy_imitation import learned_rewards
-from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import half_squared_kernels
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
@@ -19,14 +21,10 @@ from irl_lib.nn.options import hold_frozen
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.optim.actor_critic import ActorCriticAdam
 from irl_lib.optim.schedules import final_decay
-from irl_lib.policies.base import Policy
 from irl_lib.policies.deterministic import DeterministicMLPPolicy, GatedDeterministicMLPPolicy
 from irl_lib.policies.distributions import MU
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import above_zero, count, flag, number, optional, positive, sizes, when
-
-if TYPE_CHECKING:
-    from irl_lib.algos.core.trainer import RewardTrainer
 
 
 class DDPG(OffPolicyAlgorithm):
@@ -77,36 +75,43 @@ class DDPG(OffPolicyAlgorithm):
 
     checkpointed = ("qf_params", "_adam", "monte_carlo_critic", "failure_critic")
 
-    def __init__(self, env: Any, policy: Policy | None = None, **settings: Any) -> None:
-        super().__init__(env, policy, **settings)
-        unused = "target_network_update_freq" if self.soft_target else "soft_target_tau"
-        self.refuse_changed([unused], f"soft_target={not self.soft_target}")
-        if not self.target_policy_noise:
-            self.refuse_changed(["target_noise_clip"], "target_policy_noise above 0")
-        if not self.lr_decay_share:
-            self.refuse_changed(["final_lr_scale"], "lr_decay_share above 0")
+    name = "ddpg"
+    policy_classes = (DeterministicMLPPolicy, GatedDeterministicMLPPolicy)
+    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": False, "has_memory": False}
+    paper: ClassVar[Parts] = {
+        "algo": dict(
+            gamma=0.99,
+            batch_size=64,
+            epoch_length=1000,
+            replay_pool_size=1_000_000,
+            min_pool_size=10_000,
+            uniform_warmup=False,
+            es="ou",
+            qf_learning_rate=1e-3,
+            policy_learning_rate=1e-4,
+            lr_decay_share=0.0,
+            soft_target_tau=0.001,
+            gradient_clip=1.5,
+            policy_updates_ratio=1.0,
+            qf_layer_norm=False,
+            twin_critics=False,
+            target_policy_noise=0.0,
+        ),
+        "policy": dict(use_ob_rms=False),
+    }
+
+    def build_learner(self) -> None:
         if not self.soft_target_tau:
             raise UsageError("With soft_target_tau=0 the targets would never move. Use a small number such as 0.01.")
         inputs = self.spaces.observation.size + self.spaces.action.size
         self.qf = QNetwork(inputs, self.qf_hidden_sizes, self.qf_layer_norm)
-        rngs = [np.random.default_rng([self.seed, 0, 0, 2, index]) for index in range(3)]
+        rngs = [random_stream(self.seed, Stream.VALUE_WEIGHTS, index) for index in range(3)]
         self._critics = ("q1", "q2")[: 1 + self.twin_critics]
         self.qf_params = {k: v for name in self._critics for k, v in self.qf.init_params(rngs[0], name).items()}
         self.monte_carlo_critic = MonteCarloCritic(self.qf, rngs[1], self.compile) if self.dual_asynchronous_q else None
         self.failure_critic = FailureCritic(self.qf, rngs[2], self.compile) if self.termination else None
         self._per_call = math.ceil(self.steps_per_round * self.n_updates_per_sample)
         self._adam = ActorCriticAdam(self.qf_loss, self.loss, self._per_call, self.compile, self.xla)
-
-    @classmethod
-    def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
-        return GatedDeterministicMLPPolicy if gated else DeterministicMLPPolicy
-
-    def check_policy(self, policy: Policy) -> None:
-        if not isinstance(policy, DeterministicMLPPolicy):
-            raise UsageError(
-                f"{type(self).__name__} cannot train a {type(policy).__name__}. Use a DeterministicMLPPolicy, a "
-                "GatedDeterministicMLPPolicy or a subclass, or for a stochastic policy PPO or TRPO."
-            )
 
     def qf_loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """Σ over the critics of mean(weight·(Q − y)²), with y = r + γ·min Q′(s′, π′(s′) + noise), and values to log.
@@ -162,7 +167,7 @@ class DDPG(OffPolicyAlgorithm):
             "target_noise": NUMPY.clip(noise, -self.target_noise_clip, self.target_noise_clip),
         }
 
-    def train(self, updates: int, steps: int, trainer: RewardTrainer | None) -> None:
+    def train(self, updates: int, steps: int, trainer: RewardSource | None) -> None:
         done = np.arange(updates + 1)
         policy_steps = np.diff(np.ceil((self.updates + done) * self.policy_updates_ratio)).astype(int)
         # The updates are spread over their steps, and a copy follows the one that passes a multiple.
@@ -172,7 +177,7 @@ class DDPG(OffPolicyAlgorithm):
             part = slice(start, start + self._per_call)
             self._update({"policy_steps": policy_steps[part], "tau": tau[part]}, trainer)
 
-    def _update(self, plan: Arrays, trainer: RewardTrainer | None) -> None:
+    def _update(self, plan: Arrays, trainer: RewardSource | None) -> None:
         """Draw a batch from each pool for each update of the plan, and take them all in one call."""
         updates, beta0 = len(plan["tau"]), self.prioritized_replay_beta0
         beta = beta0 + (1 - beta0) * self.progress
@@ -189,8 +194,6 @@ class DDPG(OffPolicyAlgorithm):
         constants = {**rates, "gradient_clip": self.gradient_clip or np.inf}
         params, errors, sums = self._adam.run(params, batches, plan, constants)
         self.qf_params, self.policy.params = params["qf"], params["policy"]
-        if plan["policy_steps"].any():
-            self._before_new_gate = None
         for pool, (indices, _), part in zip(self.pools, draws, np.split(errors, len(self.pools), axis=1)):
             pool.report_errors(indices, part)
         self.record(sums["qf"], updates)

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copy
 import math
 import sys
-from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
+from typing import Any, Callable, ClassVar, Iterator
 
 import numpy as np
 
 from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.reward_source import RewardSource
 from irl_lib.algos.rl.off_policy_imitation import pool_paths
-from irl_lib.discriminators.base import Discriminator
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY
-from irl_lib.policies.base import Policy
 from irl_lib.runs.progress import Progress
 from irl_lib.samplers.exploration import STRATEGIES, ExplorationStrategy, Explorer
 from irl_lib.samplers.faults import check_rewards
@@ -27,9 +25,6 @@ from irl_lib.samplers.statistics import EpisodeTracker
 from irl_lib.settings import Setting, count, flag, number, optional, positive, when
 from irl_lib.settings.kinds import MOST_BATCH_ROWS, MOST_POOL_ROWS
 from irl_lib.workers.threads import one_blas_thread
-
-if TYPE_CHECKING:
-    from irl_lib.algos.core.trainer import RewardTrainer
 
 _MEASURES: dict[str, Any] = {"Average": np.mean, "Std": np.std, "Max": np.max, "Min": np.min}
 _EVALUATION_SEEDS = 2**32
@@ -108,8 +103,10 @@ class OffPolicyAlgorithm(Algorithm):
 
     checkpointed: ClassVar[tuple[str, ...]] = ("pools", "updates", "_owed", "_evaluator")
 
-    def __init__(self, env: Any, policy: Policy | None = None, **settings: Any) -> None:
-        super().__init__(env, policy, **settings)
+    policy_needs: ClassVar[dict[str, bool]] = {"has_memory": False}
+    replays_single_steps = True
+
+    def _build_base(self) -> None:
         if not self.batch_size <= self.min_pool_size <= self.replay_pool_size:
             raise UsageError(
                 f"A pool must hold a batch before training starts: batch_size ({self.batch_size}) <= min_pool_size "
@@ -127,6 +124,7 @@ class OffPolicyAlgorithm(Algorithm):
         #: How many updates there have been.
         self.updates = 0
         self._owed = 0.0
+        self._seen: list[Path] = []
         self._episodes = _ExploringEpisodes()
         # Where sampling is guarded against an environment that hangs or crashes, so is evaluation.
         limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts}
@@ -143,20 +141,12 @@ class OffPolicyAlgorithm(Algorithm):
     def default_envs(self) -> int:
         return 1
 
-    def check_reward(self, discriminator: Discriminator) -> None:
-        if discriminator.needs_log_probs or discriminator.needs_episodes:
-            lacking = "log π of a stochastic policy" if discriminator.needs_log_probs else "whole episodes"
-            raise UsageError(
-                f"{type(discriminator).__name__} needs {lacking}, which {type(self).__name__} does not have. "
-                "Use TRPO or PPO with it, or the method gail or optiongan."
-            )
-
     @property
     def is_training(self) -> bool:
         """Whether every pool has its minimum."""
         return all(len(pool) >= self.min_pool_size for pool in self.pools)
 
-    def train(self, updates: int, steps: int, trainer: RewardTrainer | None) -> None:
+    def train(self, updates: int, steps: int, trainer: RewardSource | None) -> None:
         """Take the updates that the last `steps` steps have earned, on the trainer's reward if there is one."""
         raise NotImplementedError
 
@@ -179,26 +169,45 @@ class OffPolicyAlgorithm(Algorithm):
 
         The processor sees each round's paths before they are stored, and `train_steps` multiplies the updates.
         """
-        return self._epoch(paths, paths_processor, count(1).check("train_steps", train_steps), None)
-
-    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
-        return self._epoch(None, None, 1, trainer)
-
-    def _epoch(self, given: Any, processor: Any, train_steps: int, trainer: Any) -> tuple[int, list[Path]]:
-        self._begin_iteration()
-        start = self.total_timesteps
-        seen: list[Path] = []
+        train_steps = count(1).check("train_steps", train_steps)
+        self._start_epoch()
         with one_blas_thread():
-            for paths in self._rounds() if given is None else [given]:
-                paths = (processor(paths) or paths) if processor else paths
-                self._round(paths, train_steps, trainer)
-                seen += paths
-            self.iteration += 1
-            means = {name: total / self._counts[name] for name, total in self._sums.items() if self._counts[name]}
-            self._sums.clear()
-            self._counts.clear()
-            self._log(seen, self.total_timesteps - start, {"Epoch": self.iteration, **self._evaluation(), **means})
+            for batch in self._rounds() if paths is None else [paths]:
+                batch = (paths_processor(batch) or batch) if paths_processor else batch
+                check_rewards(batch, self.iteration + 1)
+                self._store_round(batch)
+                if self.is_training:
+                    self._learn(train_steps, None)
+                self.observe(batch)
+            return self.end_iteration()
+
+    def batches(self, reward: RewardSource) -> Iterator[list[Path]]:
+        """One epoch. After each round the batch is `discriminator_samples` rows of the pools."""
+        self._start_epoch()
+        for paths in self._rounds():
+            self._store_round(paths)
+            if self.is_training:
+                yield pool_paths(self.pools, self.rng, self.discriminator_samples, reward.uses_environment_reward)
+            reward.scorer()(paths)  # for the logs: the pools keep no learned reward
+            self.observe(paths)
+
+    def update(self, paths: list[Path], reward: RewardSource) -> list[Path]:
+        self._learn(1, reward)
+        return paths
+
+    def end_iteration(self) -> tuple[int, list[Path]]:
+        self.iteration += 1
+        means = {name: total / self._counts[name] for name, total in self._sums.items() if self._counts[name]}
+        self._sums.clear()
+        self._counts.clear()
+        seen, self._seen = self._seen, []
+        steps = sum(len(path["observations"]) for path in seen)
+        self._log(seen, steps, {"Epoch": self.iteration, **self._evaluation(), **means})
         return self.iteration, seen
+
+    def _start_epoch(self) -> None:
+        self.begin_iteration()
+        self._seen = []
 
     def _rounds(self) -> Iterator[list[Path]]:
         """Sample an epoch. Within `learn`, the run's bar is the only one."""
@@ -215,20 +224,15 @@ class OffPolicyAlgorithm(Algorithm):
                 if bar:
                     bar.show(self.total_timesteps - start, {})
 
-    def _round(self, paths: list[Path], train_steps: int, trainer: RewardTrainer | None) -> None:
-        if not trainer:
-            check_rewards(paths, self.iteration + 1)
+    def _store_round(self, paths: list[Path]) -> None:
         observations = concatenate(paths, "observations")
+        self._round_steps = len(observations)
         self.total_timesteps += len(observations)
+        self._seen += paths
         for path in paths:
             self._store(path)
         if self.policy.ob_rms:
             self.policy.ob_rms.update(observations)
-        if self.is_training:
-            self._learn(len(observations), train_steps, trainer)
-        if trainer:
-            trainer.scorer()(paths)  # for the logs: the pools keep no learned reward
-        self.observe(paths)
 
     def _store(self, path: Path) -> None:
         rows, info = path_rows(path), path.get("info", {})
@@ -242,21 +246,16 @@ class OffPolicyAlgorithm(Algorithm):
             total, losses = info["es_losses"].sum(axis=0)
             self.record({"ESLoss": total}, losses)
 
-    def _learn(self, steps: int, train_steps: int, trainer: RewardTrainer | None) -> None:
-        if trainer:
-            drawn = trainer.reward_paths(pool_paths(self.pools, self.rng, self.discriminator_samples))
-        self._owed += steps * train_steps * self.n_updates_per_sample
+    def _learn(self, train_steps: int, reward: RewardSource | None) -> None:
+        self._owed += self._round_steps * train_steps * self.n_updates_per_sample
         updates = math.floor(self._owed)
         if updates:
-            self.train(updates, steps, trainer)
+            self.train(updates, self._round_steps, reward)
             self._owed, self.updates = self._owed - updates, self.updates + updates
-        if trainer:
-            trainer.after_update(drawn)
 
-    def _keep_trained_policy(self) -> None:
-        # Gates already change within the first epoch.
-        if self.updates and self._before_new_gate is None:
-            self._before_new_gate = copy.deepcopy(self.policy)
+    @property
+    def has_trained(self) -> bool:
+        return self.updates > 0
 
     def _evaluation(self) -> dict[str, Any]:
         """Whole episodes without noise, of at least `eval_samples` steps in all."""

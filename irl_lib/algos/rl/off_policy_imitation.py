@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
 import numpy as np
 
+from irl_lib.algos.core.reward_source import RewardSource
 from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.samplers.replay import ReplayPool
 
-if TYPE_CHECKING:
-    from irl_lib.algos.core.trainer import RewardTrainer
 
-
-def pool_paths(pools: Sequence[ReplayPool], rng: np.random.Generator, samples: int) -> list[Path]:
+def pool_paths(
+    pools: Sequence[ReplayPool], rng: np.random.Generator, samples: int, with_rewards: bool = False
+) -> list[Path]:
     """A batch for the discriminator. It is uniform over all rows, since priorities would bend the reward."""
     counts = rng.multinomial(samples, np.array([len(pool) for pool in pools]) / sum(map(len, pools)))
     parts = [pool.rows(rng.integers(len(pool), size=count)) for pool, count in zip(pools, counts)]
-    return _as_paths({name: concatenate(parts, name) for name in parts[0]})
+    return _as_paths({name: concatenate(parts, name) for name in parts[0]}, with_rewards)
 
 
-def learned_rewards(trainer: RewardTrainer, rows: Arrays) -> np.ndarray:
+def learned_rewards(trainer: RewardSource, rows: Arrays) -> np.ndarray:
     """What the trainer now pays for these rows, with the worth of the absorbing state after terminal ones."""
-    return concatenate(trainer.scorer()(_as_paths(rows)), "rewards")
+    return concatenate(trainer.scorer()(_as_paths(rows, trainer.uses_environment_reward)), "rewards")
 
 
-def _as_paths(rows: Arrays) -> list[Path]:
-    """The rows in their order, without the environment's reward. A path ends at each terminal row."""
-    terminated, names = rows["terminated"], ("observations", "actions", "next_observations", "timesteps")
+def _as_paths(rows: Arrays, with_rewards: bool) -> list[Path]:
+    """The rows in their order, with the environment's reward or without. A path ends at each terminal row."""
+    terminated = rows["terminated"]
+    names = ["observations", "actions", "next_observations", "timesteps", *(["rewards"] if with_rewards else [])]
     ends = [*(np.flatnonzero(terminated[:-1]) + 1), len(terminated)]
     return [
         {**{name: rows[name][start:end] for name in names}, "terminated": bool(terminated[end - 1])}

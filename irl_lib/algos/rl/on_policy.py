@@ -6,11 +6,12 @@ import concurrent.futures
 import contextlib
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 
-import numpy as np
-
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.learner import Learner
 from irl_lib.algos.core.model import settings_of
+from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.core.reward_source import RewardSource
+from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError, WorkerError
 from irl_lib.logger import Logger
@@ -20,29 +21,56 @@ from irl_lib.nn.params import with_prefix
 from irl_lib.policies import KfacValueFunction, MLPConstrainedValueFunction, MLPValueFunction, Policy, ValueFunction
 from irl_lib.samplers.faults import check_rewards
 from irl_lib.samplers.paths import Path, concatenate
-from irl_lib.settings import count, flag, number
+from irl_lib.settings import argument, count, flag, number
 from irl_lib.settings.kinds import MOST_BATCH_ROWS
 from irl_lib.state import restore
 from irl_lib.workers.tasks import LearnerResult, LearnerTask
 from irl_lib.workers.threads import one_blas_thread
 from irl_lib.workers.transports import ProcessTransport, Transport, can_start_processes
 
-if TYPE_CHECKING:
-    from irl_lib.algos.core.trainer import RewardTrainer
+#: Values of the research code that several learners share.
+PAPER_BATCHES = dict(timesteps_per_batch=25000, whole_episodes=True, gamma=0.995, lam=0.97, entcoeff=0.0)
+PAPER_NOISE = dict(init_std=1.0, scale_to_bounds=False)
+PAPER_NETWORKS: Parts = {
+    "policy": dict(hidden_sizes=(64, 64), initializer="xavier", use_ob_rms=False, **PAPER_NOISE),
+    "value_function": dict(
+        hidden_sizes=(64, 64),
+        initializer="xavier",
+        target="returns",
+        mixfrac=0.1,
+        l2_penalty_weight=1e-3,
+        normalize=False,
+        optimizer="lbfgs",
+    ),
+}
 
 _WHOLE_EPISODE_ENVS = 5
 _LEARNER_FIELDS = ("baseline", "advantage", "returns", "lambda_returns")
 
 
 class OnPolicyAlgorithm(Algorithm):
-    """Drives the samplers and the learner, a batch at a time. A subclass writes `learn_paths`."""
+    """A learner that updates on each fresh batch. A subclass writes `learn_paths`, and may write `build_learner`.
+
+    It then saves, loads, resumes, takes any learned reward, and runs as `--algo` with its class's name.
+
+    Args:
+        env: an id, a function that makes an environment, or an instance, which runs inline as the only one.
+        policy: by default the first of `policy_classes` that serves the environment's spaces.
+        value_function: by default an `MLPValueFunction`.
+        env_kwargs: arguments for the environment.
+        preset: "paper" for the values of the research code.
+    """
+
+    if TYPE_CHECKING:
+        value_function: Any = argument(default=None, kw_only=False)
 
     timesteps_per_batch: int = count(4000, doc="Environment steps for each update.", most=MOST_BATCH_ROWS)
     learner_process: bool = flag(False, doc="Run the updates in a process of their own.")
     whole_episodes: bool = flag(False, doc="Finish every episode, even if the batch is then larger.")
     lam: float = number(0.95, 0, 1, doc="The λ of generalised advantage estimation.", also="gae_lambda")
 
-    checkpointed = ("value_function",)
+    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": True, "chooses_options": False, "has_memory": False}
+    checkpointed: ClassVar[tuple[str, ...]] = ("value_function",)
     #: Whether `loss` has a term for an `MLPConstrainedValueFunction`.
     trains_constrained_values: ClassVar[bool] = False
 
@@ -53,9 +81,15 @@ class OnPolicyAlgorithm(Algorithm):
         value_function: ValueFunction | None = None,
         *,
         env_kwargs: dict[str, Any] | None = None,
+        preset: str | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__(env, policy, env_kwargs=env_kwargs, **settings)
+        #: None if the policy predicts the values.
+        self.value_function = value_function
+        super().__init__(env, policy, env_kwargs=env_kwargs, preset=preset, **settings)
+
+    def _build_base(self) -> None:
+        value_function = self.value_function
         #: Called with the paths after each update, before the next batch starts.
         self.after_update: Callable[[list[Path]], None] | None = None
         usual = self.default_value_function(self.spaces, type(self.policy))
@@ -65,12 +99,17 @@ class OnPolicyAlgorithm(Algorithm):
             raise UsageError("MLPConstrainedValueFunction trains in PPO's loss. Use PPO, or MLPValueFunction.")
         if isinstance(value_function, KfacValueFunction) and usual is not KfacValueFunction:
             raise UsageError("KfacValueFunction is for ACKTR with Box actions. Use that, or MLPValueFunction.")
-        #: None if the policy predicts the values.
-        self.value_function: Any = value_function or (usual() if usual else None)
-        if self.value_function:
-            self.value_function.setup(self.spaces, np.random.default_rng([self.seed, 0, 0, 2]))
+        self._use_value_function(value_function, usual)
+        self._has_learned_reward = False
+        #: The batch and the values of the last update, until they are logged.
+        self._unlogged: tuple[list[Path], dict[str, Any]] = [], {}
         self._learner: Transport | None = None
         self._sent_settings: dict[str, Any] = {}
+
+    def _use_value_function(self, given: ValueFunction | None, usual: type[ValueFunction] | None) -> None:
+        self.value_function = given or (self.make_part("value_function", usual) if usual else None)
+        if self.value_function:
+            self.value_function.setup(self.spaces, random_stream(self.seed, Stream.VALUE_WEIGHTS))
 
     @classmethod
     def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> type[ValueFunction] | None:
@@ -123,28 +162,42 @@ class OnPolicyAlgorithm(Algorithm):
     ) -> tuple[int, list[Path]]:
         """Sample (unless given paths), process the paths, learn from them `train_steps` times, and log."""
         train_steps = count(1).check("train_steps", train_steps)
-        self._begin_iteration()
+        self.begin_iteration()
         with one_blas_thread():
-            batch = self._sample() if paths is None else paths
-            steps = sum(len(path["observations"]) for path in batch)
+            batch = self._take_batch(paths, learned_reward=False)
             if paths_processor is not None:
                 batch = paths_processor(batch) or batch
-            stats = self._learn(batch, train_steps)
-            self.iteration += 1
-            self.total_timesteps += steps
-            if self.after_update:
-                self.after_update(batch)
-            if paths is None and self.samplers.workers and self._budget and self.total_timesteps < self._budget[1]:
-                self._submit()
-            self._log(batch, steps, stats)
-        return self.iteration, batch
+            self._train(batch, train_steps)
+            return self.end_iteration()
 
-    def step_against(self, trainer: RewardTrainer) -> tuple[int, list[Path]]:
-        self.after_update = trainer.after_update
-        try:
-            return self.step(paths_processor=trainer.reward_paths)
-        finally:
-            self.after_update = None
+    def batches(self, reward: RewardSource) -> Iterator[list[Path]]:
+        self.begin_iteration()
+        yield self._take_batch(None, learned_reward=True)
+
+    def update(self, paths: list[Path], reward: RewardSource) -> list[Path]:
+        self._train(paths, 1)
+        return paths
+
+    def end_iteration(self) -> tuple[int, list[Path]]:
+        (paths, stats), self._unlogged = self._unlogged, ([], {})
+        # The next batch starts now, so that the samplers work while this one is logged and saved.
+        if self._sampled and self.samplers.workers and self._budget and self.total_timesteps < self._budget[1]:
+            self._submit()
+        self._log(paths, self._batch_steps, stats)
+        return self.iteration, paths
+
+    def _take_batch(self, given: list[Path] | None, learned_reward: bool) -> list[Path]:
+        self._sampled, self._has_learned_reward = given is None, learned_reward
+        batch = self._sample() if given is None else given
+        self._batch_steps = sum(len(path["observations"]) for path in batch)
+        return batch
+
+    def _train(self, paths: list[Path], train_steps: int) -> None:
+        self._unlogged = paths, self._learn(paths, train_steps)
+        self.iteration += 1
+        self.total_timesteps += self._batch_steps
+        if self.after_update:
+            self.after_update(paths)
 
     def _submit(self) -> None:
         self.samplers.submit(self.policy, self.timesteps_per_batch, self.whole_episodes)
@@ -166,7 +219,6 @@ class OnPolicyAlgorithm(Algorithm):
             train_steps=train_steps,
             clock={name: getattr(self, name) for name in ("iteration", "total_timesteps", "progress", *changed)},
         )
-        self._before_new_gate = None
         for path, fields in zip(paths, result.path_fields):
             path.update(fields)
         return result.stats
@@ -200,8 +252,8 @@ class OnPolicyAlgorithm(Algorithm):
 
     def __getstate__(self) -> dict[str, Any]:
         """What goes to a learner process: everything but the means to sample and write."""
-        left_behind = dict.fromkeys(("samplers", "after_update", "_learner", "_before_new_gate"))
-        return {**vars(self), **left_behind, "logger": Logger()}
+        left_behind = dict.fromkeys(("samplers", "after_update", "_learner", "_unlogged"))
+        return {**vars(self), **left_behind, "logger": Logger(), "_trained_gate": type(self._trained_gate)()}
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.rl.on_policy import PAPER_NOISE
 from irl_lib.algos.rl.ppo import PPO
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
@@ -14,7 +16,7 @@ from irl_lib.nn.params import flatten, with_prefix
 from irl_lib.policies.base import Policy
 from irl_lib.policies.option_critic import CategoricalOptionPolicy, GaussianOptionPolicy, OptionHeads, OptionPolicy
 from irl_lib.samplers.paths import Path, add_estimates, concatenate
-from irl_lib.settings import number, positive
+from irl_lib.settings import argument, number, positive
 
 
 def _state_value(heads: OptionHeads) -> np.ndarray:
@@ -34,33 +36,42 @@ class OptionCritic(PPO):
     option_entcoeff: float = number(0.5, doc="The weight of the entropy bonus on the choice among options.")
     termination_learning_rate: float = positive(1e-5, doc="Adam's step size for the termination probabilities.")
 
-    policy: OptionPolicy
+    name = "ppoc"
+    policy_classes = (GaussianOptionPolicy, CategoricalOptionPolicy)
+    policy_needs: ClassVar[dict[str, bool]] = {"chooses_options": True}
+    paper: ClassVar[Parts] = {
+        "algo": dict(
+            timesteps_per_batch=2048,
+            n_envs=1,
+            optim_epochs=10,
+            optim_batchsize=32,
+            learning_rate=3e-4,
+            termination_learning_rate=5e-7,
+            schedule="constant",
+            option_entcoeff=0.1,
+            scale_reward=0.1,
+        ),
+        "policy": PAPER_NOISE,
+    }
 
-    def __init__(
-        self, env: Any, policy: Policy | None = None, *args: Any, num_options: int | None = None, **kwargs: Any
-    ) -> None:
-        if policy and num_options is not None:
-            raise UsageError("num_options sizes the default policy. Give it to your own policy instead.")
-        super().__init__(env, policy, *args, **kwargs)
-        if num_options is not None:
-            usual: Any = self.default_policy(self.spaces, gated=False)
-            self.use_policy(usual(num_options=num_options))
-            self.has_default_policy = False
+    if TYPE_CHECKING:
+        policy: OptionPolicy = argument(default=None, kw_only=False)
+        num_options: int | None = argument(default=None)
+    else:
 
-    @classmethod
-    def default_policy(cls, spaces: Spaces, gated: bool) -> type[Policy]:
-        return GaussianOptionPolicy if spaces.action.kind == "Box" else CategoricalOptionPolicy
+        def __init__(
+            self, env: Any, policy: Policy | None = None, *args: Any, num_options: int | None = None, **kwargs: Any
+        ) -> None:
+            if policy and num_options is not None:
+                raise UsageError("num_options sizes the default policy. Give it to your own policy instead.")
+            super().__init__(env, policy, *args, **kwargs)
+            if num_options is not None:
+                self.use_policy(self.make_part("policy", type(self.policy), num_options=num_options))
+                self.has_default_policy = False
 
     @classmethod
     def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> None:
         return None
-
-    def check_policy(self, policy: Policy) -> None:
-        if self.use_specialization or not isinstance(policy, OptionPolicy):
-            raise UsageError(
-                "OptionCritic chooses among options itself, with a GaussianOptionPolicy or CategoricalOptionPolicy. "
-                "For another policy, a gate or use_specialization, use PPO."
-            )
 
     def _add_advantages(self, paths: list[Path]) -> None:
         """As for PPO, with Q of the option taken as the baseline, and `dc` taken from the reward before each draw."""

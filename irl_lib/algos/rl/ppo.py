@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from irl_lib.algos.rl.on_policy import OnPolicyAlgorithm
-from irl_lib.errors import UsageError
+from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.rl.on_policy import PAPER_BATCHES, PAPER_NETWORKS, OnPolicyAlgorithm
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
-from irl_lib.policies.base import Policy
-from irl_lib.policies.gated import GatedMLPPolicy
 from irl_lib.policies.value import MLPConstrainedValueFunction
 from irl_lib.samplers.paths import Path, add_advantages
 from irl_lib.settings import Need, choice, count, flag, number, optional, positive, when
@@ -68,16 +66,14 @@ class PPO(OnPolicyAlgorithm):
     checkpointed = ("_adam",)
     trains_constrained_values = True
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.max_timesteps and self.schedule != "linear":
-            raise UsageError("max_timesteps is where the linear schedule ends, so it needs schedule='linear'.")
-        self._adam = MinibatchAdam(self.loss, self.compile, self.xla)
+    name = "ppo"
+    paper: ClassVar[Parts] = {
+        "algo": dict(PAPER_BATCHES, clip_param=0.2, optim_epochs=5, learning_rate=3e-4, schedule="constant"),
+        **PAPER_NETWORKS,
+    }
 
-    def check_policy(self, policy: Policy) -> None:
-        super().check_policy(policy)
-        if self.use_specialization and not isinstance(policy, GatedMLPPolicy):
-            raise UsageError(f"use_specialization needs a gated policy, not a {type(policy).__name__}.")
+    def build_learner(self) -> None:
+        self._adam = MinibatchAdam(self.loss, self.compile, self.xla)
 
     def step_scale(self) -> float:
         if self.schedule == "linear":

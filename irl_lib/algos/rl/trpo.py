@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from irl_lib.algos.rl.on_policy import OnPolicyAlgorithm
-from irl_lib.errors import UsageError
+from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.rl.on_policy import PAPER_BATCHES, PAPER_NETWORKS, OnPolicyAlgorithm
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
 from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten
@@ -74,10 +74,14 @@ class TRPO(OnPolicyAlgorithm):
         False, doc="Take a step within the KL limit even if the loss rises.", needs=when(line_search="linesearch2")
     )
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.allow_backwards_steps if self.line_search == "linesearch" else self.accept_ratio is not None:
-            raise UsageError("accept_ratio needs line_search='linesearch', and allow_backwards_steps 'linesearch2'.")
+    name = "trpo"
+    is_usual = True
+    paper: ClassVar[Parts] = {
+        "algo": dict(PAPER_BATCHES, max_kl=0.01, kl_decay_share=0.0, cg_damping=0.1, cg_iters=50, fisher_stride=1),
+        **PAPER_NETWORKS,
+    }
+
+    def build_learner(self) -> None:
         self._gradient = GraphFunction(self._build_gradient)
         self._fisher_product = GraphFunction(self._build_fisher_product)
         self._measure = GraphFunction(self._build_measures)

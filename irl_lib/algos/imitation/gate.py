@@ -1,0 +1,56 @@
+"""Sharing a discriminator's gate with the policy, as OptionGAN does."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.discriminators.base import Discriminator
+from irl_lib.nn.ops import NUMPY
+from irl_lib.nn.options import Gate
+from irl_lib.policies.gated import GatedMLPPolicy
+
+_KL_ROWS = 1000
+_HALVINGS = 8
+
+
+def connect_gate(algo: Algorithm, discriminator: Discriminator) -> bool:
+    """Give the learner's policy the discriminator's gate, and return whether both have one.
+
+    A learner that was given no policy, and has not trained yet, gets a gated one.
+    """
+    gate = discriminator.get_external_parameters()
+    if gate is None:
+        return False
+    usual = algo.default_policy(algo.spaces, gated=True)
+    if algo.has_default_policy and not algo.iteration and "num_options" in usual.declared_settings():
+        algo.use_policy(algo.make_part("policy", usual, num_options=gate.num_options))
+    if not algo.policy.gated:
+        algo.logger.log(f"{type(algo.policy).__name__} has no gate, so the options are in the reward only.")
+        return False
+    # A gate that the policy has trained under stays, and moves to the new one within the usual limit.
+    own = getattr(algo.policy, "gate", None)
+    if not (own and own.fits(gate)):
+        algo.set_external_parameters(gate)
+    return True
+
+
+def limited_gate(
+    policy: GatedMLPPolicy, target: Gate, observations: np.ndarray, max_kl: float | None
+) -> tuple[Gate, dict[str, float]]:
+    """The gate `target`, or as much of the way to it as moves the policy by a KL of `max_kl` on these observations.
+
+    Also returns the values to log: that KL, and the share of the way.
+    """
+    rows = observations[:: -(-len(observations) // _KL_ROWS)]
+    current, old = policy.gate, policy.dist_info(rows)
+    assert current is not None
+    try:
+        for share in [*(0.5**tries for tries in range(_HALVINGS)), 0.0]:
+            policy.gate = gate = target if share == 1 else current.towards(target, share)
+            kl = policy.distribution.kl(NUMPY, old, policy.dist_info(rows)).mean()
+            if max_kl is None or kl <= max_kl:
+                break
+    finally:
+        policy.gate = current
+    return gate, {"GateKL": kl, "GateStep": share}
