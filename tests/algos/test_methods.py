@@ -87,10 +87,10 @@ def test_a_restored_reward_learns_the_same_from_the_same_batch(method):
     np.testing.assert_array_equal(*results)
 
 
-def test_airl_takes_the_learners_gamma_and_refuses_a_policy_with_a_memory():
+def test_airl_takes_the_learners_gamma_and_refuses_a_policy_that_hides_its_option():
     trainer = AdversarialTrainer(small_trpo(gamma=0.8), AIRLDiscriminator(), EXPERTS)
     assert (trainer.discriminator.gamma, trainer.get_config()["method"]) == (0.8, "airl")
-    with pytest.raises(UsageError, match="without a memory"):
+    with pytest.raises(UsageError, match="no hidden choice of option"):
         AIRL(Point, EXPERTS, algo="ppoc")
 
 

@@ -10,7 +10,7 @@ from irl_lib.policies.base import Policy
 
 #: A policy's abilities, as its class attributes, and the words for one that has each and one that has not.
 _ABILITIES = {
-    "stochastic": ("gives probabilities π(a|s)", "is deterministic"),
+    "stochastic": ("gives log π(a|s)", "is deterministic"),
     "predicts_values": ("also predicts values", "predicts no values"),
     "has_memory": ("has a memory", "has no memory"),
     "chooses_options": ("chooses among options itself", "has no hidden choice of option"),

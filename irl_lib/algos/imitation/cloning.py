@@ -22,7 +22,7 @@ _ROUND_UPDATES = 200
 _LEAST_GAIN = 0.01
 # A filter that has counted this many rows no longer moves.
 _FROZEN_COUNT = 1e15
-_CLONES = Need("a method that clones, or warm_start=True", lambda method: method.clones, at_once=True)
+_CLONES = Need("warm_start=True, or a method that clones", lambda method: method.clones, at_once=True)
 
 
 class CloningSettings(Configurable):
