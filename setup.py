@@ -21,12 +21,13 @@ setup(
         "imageio>=2.28",
         "loky>=3.4.1",
         "matplotlib>=3.5",
-        "numpy>=1.17",
+        "numpy>=1.21",
         "pickle5; python_version < '3.8'",
         "pyprind>=2.11.3,<2.12",
         "scipy",
         "tabulate>=0.9",
-        "tensorflow>=1.15",
+        # Before 2.5 there is no jit_compile, and 2.5 and 2.6 need an older NumPy than gymnasium does.
+        "tensorflow>=1.15,!=2.0.*,!=2.1.*,!=2.2.*,!=2.3.*,!=2.4.*,!=2.5.*,!=2.6.*",
         "threadpoolctl>=3",
     ],
     extras_require={

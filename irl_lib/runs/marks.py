@@ -14,7 +14,7 @@ _EXIF_SOFTWARE = 0x0131
 
 def marking(kind: str) -> dict[str, Any]:
     """The keywords with which matplotlib's `savefig` marks a picture of this type. Raw pixels have no room for one."""
-    from PIL import Image
+    from PIL import Image  # matplotlib brings it
 
     if kind in ("png", "svg", "pdf", "ps", "eps"):
         return {"metadata": {"Software" if kind == "png" else "Creator": MARK}}

@@ -58,7 +58,7 @@ def checkpoint_content(model: Any) -> dict[str, Any]:
 def _fits_json(value: Any) -> bool:
     try:
         json.dumps(value)
-    except TypeError:
+    except (TypeError, ValueError):
         return False
     return True
 
