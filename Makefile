@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test lint experts
+.PHONY: install demo test lint docs experts
 
 install: $(VENV)/.installed
 
@@ -23,6 +23,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Writes docs/settings.md and docs/pairs.md from the code.
+docs: install
+	$(BIN)/python docs/generate.py
 
 # Trains the three experts, and records the bundled demonstrations anew.
 experts: install

@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
-DEMOS = pathlib.Path(os.environ.get("IRL_LIB_DEMOS", ROOT.parent / "shared" / "demos"))
+DEMOS = pathlib.Path(os.environ.get("IRL_LIB_DEMOS", ROOT / "benchmarks" / "demos"))
 
 
 class Task(NamedTuple):

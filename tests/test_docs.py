@@ -1,33 +1,15 @@
-import ast
 import importlib
 import re
 
 import pytest
 
-from irl_lib import algos, discriminators, policies
+from docs.generate import pages
 from tests.toys import ROOT
 
-EXPORTED = {name: getattr(package, name) for package in (algos, discriminators, policies) for name in package.__all__}
 
-
-def documented_settings():
-    documented = {}
-    for line in (ROOT / "docs" / "settings.md").read_text(encoding="utf-8").splitlines():
-        if line.count("|") == 4:
-            names, bases, own = (cell.strip() for cell in line.split("|")[1:4])
-            inherited = [documented.get(base.strip("`"), {}) for base in bases.split(", ")]
-            settings = {name: value for base in inherited for name, value in base.items()}
-            settings.update({name: ast.literal_eval(value) for name, value in re.findall(r"`(\w+)=([^`]+)`", own)})
-            documented.update({name.strip("`"): settings for name in names.split(", ")})
-    return documented
-
-
-@pytest.mark.parametrize(
-    "name", [name for name, value in EXPORTED.items() if getattr(value, "declared_settings", dict)()]
-)
-def test_the_manual_gives_every_setting_with_its_default(name):
-    declared = EXPORTED[name].declared_settings()
-    assert documented_settings()[name] == {name: setting.default for name, setting in declared.items()}
+def test_the_generated_pages_are_those_of_the_code():
+    for name, text in pages().items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "Run: make docs"
 
 
 def test_the_reference_names_all_that_is_exported():

@@ -7,7 +7,6 @@ from irl_lib import DemonstrationError, UsageError, load, load_policy
 from irl_lib.algos.imitation.bc import BC
 from irl_lib.demos import record_rollouts
 from irl_lib.nn.options import Gate
-from irl_lib.policies import GaussianMLPPolicy
 from irl_lib.samplers.paths import concatenate
 from irl_lib.state import restore, snapshot
 from tests.toys import Point, point_experts, small_imitator
@@ -106,17 +105,13 @@ def test_a_warm_start_holds_the_clone_while_the_reward_and_the_values_learn_and_
     np.testing.assert_allclose(model.policy.ob_rms.std, cloned.ob_rms.std, rtol=1e-6)
 
 
-class Remembering(GaussianMLPPolicy):
-    memory_size = 1
-
-
 @pytest.mark.parametrize(
     ("settings", "advice"),
     [
         (dict(algo="trpo"), "warm_start=True"),
         (dict(workers=2), "leave out workers"),
         (dict(gamma=0.9), "Unknown setting 'gamma'"),
-        (dict(policy=Remembering), "without a memory"),
+        (dict(policy="GaussianOptionPolicy"), "no hidden choice of option"),
     ],
 )
 def test_settings_that_cloning_cannot_use_are_refused(settings, advice):

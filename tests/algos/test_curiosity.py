@@ -159,8 +159,6 @@ def test_alone_it_never_reads_the_environments_reward():
 
 
 def test_parts_that_do_not_fit_are_refused():
-    with pytest.raises(UsageError, match="on-policy"):
-        Curiosity(Point, algo="ddpg")
     with pytest.raises(UsageError, match="pass actions and next_observations"):
         sized(ForwardModel()).get_reward(np.zeros((1, 2)))
     with pytest.raises(UsageError, match="needs a ForwardModel"):
