@@ -122,7 +122,7 @@ def make(method: Any, env: Any, experts: Any, **settings: Any) -> Any:
 
 def pairs_page() -> Iterator[str]:
     yield PAIRS.rstrip()
-    yield "## Methods and learners\n\nA cell names the kinds of action with which the pair works, with default settings."
+    yield "## Methods and learners\n\nA cell names the kinds of action for which the pair works."
     tasks = {"Box": ("Pendulum-v1", [0.0]), "discrete": ("CartPole-v1", 0)}
     experts = {kind: record_rollouts(env, lambda _, fixed=action: fixed, 2) for kind, (env, action) in tasks.items()}
 

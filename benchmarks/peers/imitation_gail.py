@@ -4,9 +4,10 @@ Needs an environment of its own: imitation 1.0.1, torch (CPU), mujoco<3.2, image
 Prints one JSON line per ten rounds: environment steps, seconds, mean true return of recent episodes.
 `--settings sb3` (PPO's defaults) is the one to beat; `tuned` are imitation's published values for 10M-step Hopper runs.
 
-    imitation_gail.py Hopper-v4 ../demos/cs285/expert_data_Hopper-v4.pkl --states-only
+    imitation_gail.py Hopper-v4 "$IRL_LIB_DEMOS"/cs285/expert_data_Hopper-v4.pkl --states-only
 """
 
+# ruff: noqa: E402 (the clock starts before the imports)
 import time
 
 START = time.perf_counter()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import pathlib
 from typing import Any, ClassVar
 
@@ -74,10 +75,12 @@ class Trainer(Model):
     def from_settings(cls, source: EnvSource, experts: list[Path], settings: dict[str, Any]) -> Trainer:
         constructor: Any = cls
         demos = [experts] if experts else []
-        if not cls.takes_parts:
+        # A subclass's own constructor may take a learner that is already made, as `AdversarialTrainer`'s does.
+        if not (cls.takes_parts or next(iter(inspect.signature(cls).parameters)) == "algo"):
             return constructor(source, *demos, **settings)
-        parts = Assembly(source, settings, more_parts={"discriminator": None, "trainer": cls}, share=False)
-        return constructor(parts.make_algo(), parts.make("discriminator"), *demos, **parts.settings["trainer"])
+        parts = Assembly(source, settings, more_parts=cls._part_classes(), share=False)
+        reward = [parts.make("discriminator")] if "discriminator" in settings else []
+        return constructor(parts.make_algo(), *reward, *demos, **parts.settings["trainer"])
 
     @property
     def policy(self) -> Policy:
