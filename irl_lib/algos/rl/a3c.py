@@ -186,7 +186,7 @@ class A3C(Algorithm):
             sampled, first_steps, _ = self._run_actors(share, reward.scorer(), learn=False)
             preview, self._met_reward = reward.reward_paths(sampled), True
         fresh, steps, updates = self._run_actors(share, reward.scorer())
-        self._unlogged: Any = preview, first_steps + steps, updates
+        self._unlogged: Any = (preview, first_steps + steps, updates)
         yield fresh
 
     def update(self, paths: list[Path], reward: RewardSource) -> list[Path]:

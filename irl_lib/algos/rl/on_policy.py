@@ -102,7 +102,7 @@ class OnPolicyAlgorithm(Algorithm):
         self._use_value_function(value_function, usual)
         self._has_learned_reward = False
         #: The batch and the values of the last update, until they are logged.
-        self._unlogged: tuple[list[Path], dict[str, Any]] = [], {}
+        self._unlogged: tuple[list[Path], dict[str, Any]] = ([], {})
         self._learner: Transport | None = None
         self._sent_settings: dict[str, Any] = {}
 
