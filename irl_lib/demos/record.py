@@ -12,7 +12,7 @@ from irl_lib.demos.layouts import to_paths
 from irl_lib.demos.paths import Path, naming
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.source import EnvSource
-from irl_lib.envs.spaces import Space
+from irl_lib.envs.spaces import Space, as_rows
 from irl_lib.errors import DemonstrationError, UsageError
 
 
@@ -55,7 +55,8 @@ def record_rollouts(
 
 
 def _episode(env: Env, act: Callable[[Any], Any], seed: int | None, index: int) -> dict[str, Any]:
-    observation = env.reset(seed)
+    observation, space = env.reset(seed), env.spaces.observation
+    space.flatten_one(observation)  # refuses what is no observation
     # Copies, since an environment or a policy may change an array in place.
     observations = [copy.deepcopy(observation)]
     actions: list[np.ndarray] = []
@@ -65,10 +66,11 @@ def _episode(env: Env, act: Callable[[Any], Any], seed: int | None, index: int) 
         action = _checked(act(observation), env.spaces.action, f"episode {index}, step {len(rewards)}")
         actions.append(action.copy())
         observation, reward, terminated, truncated = env.step(action)
+        space.flatten_one(observation)
         observations.append(copy.deepcopy(observation))
         rewards.append(reward)
     return {
-        "observations": nests.map_leaves(_single_precision, env.spaces.observation.stack(observations)),
+        "observations": nests.map_leaves(_single_precision, space.stack(observations)),
         "actions": np.array(actions),
         "rewards": np.array(rewards),
         "terminated": bool(terminated),
@@ -89,5 +91,5 @@ def _checked(action: Any, space: Space, where: str) -> np.ndarray:
 
 
 def _single_precision(array: np.ndarray) -> np.ndarray:
-    """Networks see float32, and it halves the file."""
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    """Networks see float32, and it halves the file. Values that it would lose stay as they are."""
+    return as_rows(array) if array.dtype == np.float64 else array

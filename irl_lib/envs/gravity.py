@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import gymnasium
@@ -12,9 +13,25 @@ SCALES = {"Half": 0.5, "ThreeQuarters": 0.75, "OneAndQuarter": 1.25, "OneAndHalf
 
 def make_mujoco_task(task: str, gravity_scale: float, **kwargs: Any) -> Any:
     """The task of that entry point, with its gravity multiplied."""
-    env: Any = load_env_creator(task)(**kwargs)
-    env.model.opt.gravity[:] *= gravity_scale
-    return env
+    return _scaled(task)(gravity_scale=gravity_scale, **kwargs)
+
+
+@functools.lru_cache(maxsize=None)
+def _scaled(task: str) -> Any:
+    """A subclass of the task. A copy of a MuJoCo task is built anew from its arguments, so the scale must be one."""
+    base: Any = load_env_creator(task)
+
+    class Scaled(base):
+        def __init__(self, gravity_scale: float, **kwargs: Any) -> None:
+            super().__init__(**kwargs)
+            self.model.opt.gravity[:] *= gravity_scale
+            self._recipe = functools.partial(make_mujoco_task, task, gravity_scale, **kwargs)
+
+        def __reduce__(self) -> tuple[Any, tuple[()]]:
+            return self._recipe, ()
+
+    Scaled.__name__ = base.__name__
+    return Scaled
 
 
 for _spec in list(gymnasium.registry.values()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
 import importlib
 import importlib.util
@@ -12,6 +13,7 @@ import warnings
 from typing import Any
 
 from irl_lib.envs.adapter import Env
+from irl_lib.envs.vector import FirstCopy, Vector, is_vector
 from irl_lib.errors import UsageError
 
 _PACKAGES = ("gymnasium", "gym")
@@ -34,20 +36,27 @@ class EnvSource:
         self._package = _find_package(env) if self.id is not None else ""
         self._uses_mujoco = self.id is not None and _is_mujoco_id(self._package, self.id)
         self._registrations: list[tuple[str, Any]] = []
-        probe = self.make()
-        self.spaces = probe.spaces
-        if self.id is None and not self.is_instance:
-            second = self.make()
-            if _unwrapped(second.raw) is _unwrapped(probe.raw):
-                raise UsageError(
-                    "This function returns the same environment each time, so its copies would mix their episodes. "
-                    "Make a new one inside the function, or pass the instance itself."
-                )
-            second.close()
-        if not self.is_instance:
-            self._registrations = _registrations(probe.raw, self.id)
-            self._uses_mujoco = any("MujocoEnv" in base.__name__ for base in type(_unwrapped(probe.raw)).__mro__)
-        probe.close()
+        with contextlib.closing(self._adapt(self._make_raw())) as probe:
+            self.spaces = probe.spaces
+            self.has_learned_reward = probe.has_learned_reward
+            self.is_vector = isinstance(probe, Vector)
+            #: How many environments one call of the recipe gives.
+            self.width = probe.width if isinstance(probe, Vector) else 1
+            if self.id is None and not self.is_instance:
+                self._check_copies_differ(probe.raw)
+            if not self.is_instance:
+                single = getattr(_unwrapped(probe.raw), "envs", [probe.raw])[0] if self.is_vector else probe.raw
+                self._registrations = _registrations(single, self.id)
+                self._uses_mujoco = any("MujocoEnv" in base.__name__ for base in type(_unwrapped(single)).__mro__)
+
+    def _check_copies_differ(self, first: Any) -> None:
+        second = self._adapt(self._make_raw())
+        if _unwrapped(second.raw) is _unwrapped(first):
+            raise UsageError(
+                "This function returns the same environment each time, so its copies would mix their episodes. "
+                "Make a new one inside the function, or pass the instance itself."
+            )
+        second.close()
 
     def describe(self) -> dict[str, Any]:
         """For config.json. `env` is None if JSON cannot hold the recipe."""
@@ -57,16 +66,30 @@ class EnvSource:
             return {"env": None, "env_kwargs": {}}
 
     def make(self) -> Env:
-        """A new environment, or the one instance."""
+        """A new environment, or the one instance. Of a vector environment it is the first copy."""
+        made = self._adapt(self._make_raw())
+        if isinstance(made, Env):
+            return made
+        first = Env(FirstCopy(made))
+        first.has_learned_reward = made.has_learned_reward
+        return first
+
+    def make_vector(self) -> Vector:
+        """A new vector environment, or the one instance. This is only for a source that `is_vector`."""
+        return Vector(self._make_raw(), self._max_pathlength, owned=not self.is_instance)
+
+    def _adapt(self, raw: Any) -> Env | Vector:
+        return (Vector if is_vector(raw) else Env)(raw, self._max_pathlength, owned=not self.is_instance)
+
+    def _make_raw(self) -> Any:
         if self.is_instance:
-            return Env(self._env, self._max_pathlength, owned=False)
+            return self._env
         for package, spec in self._registrations:
             if _lookup(package, spec.id) is None:
                 _registry(package)[spec.id] = spec
         if self._uses_mujoco:
             _route_mujoco_warnings()
-        raw = self._env(**self.env_kwargs) if self.id is None else _make_by_id(self._package, self.id, self.env_kwargs)
-        return Env(raw, self._max_pathlength)
+        return self._env(**self.env_kwargs) if self.id is None else _make_by_id(self._package, self.id, self.env_kwargs)
 
 
 def _registry(package: str) -> dict[str, Any]:
@@ -81,14 +104,22 @@ def _lookup(package: str, name: str | None) -> Any:
 
 
 def _find_package(env_id: str) -> str:
-    """gymnasium, unless only an already imported gym knows the id."""
+    """gymnasium, unless only an already imported gym can make the id."""
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module)
     elif "Gravity" in name:
         import_module("irl_lib.envs.gravity")
-    in_gym = "gym" in sys.modules and _lookup("gym", name) and not _lookup("gymnasium", name)
+    in_gym = "gym" in sys.modules and _lookup("gym", name) and _is_missing(_lookup("gymnasium", name))
     return "gym" if in_gym else "gymnasium"
+
+
+def _is_missing(spec: Any) -> bool:
+    """gymnasium keeps the ids of tasks that it has dropped, such as Hopper-v2, for a function that only raises."""
+    if spec is None:
+        return True
+    maker = spec.entry_point
+    return getattr(maker, "__module__", "") == "gymnasium.envs" and maker.__name__.startswith("_raise")
 
 
 def import_module(module: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,23 @@ from irl_lib.errors import UsageError
 
 _LEAVES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 _NESTS = ("Dict", "Tuple")
+#: From here on float32 rounds by more than 0.003, which may be all that a value varies by.
+FAR_FROM_ZERO = 1e5
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+def as_rows(values: Any, copy: bool = False) -> np.ndarray:
+    """Numbers as float32, or as float64 if they lie as far from zero as a timestamp or a map coordinate does.
+
+    Those keep their precision until a filter has subtracted their mean.
+    """
+    array = np.asarray(values)
+    if array.dtype.char not in "f?bBhHe":  # the types that float32 holds exactly
+        array = array.astype(np.float64, copy=False)
+        # The sum of squares is a quick way to rule it out.
+        if np.vdot(array, array) > FAR_FROM_ZERO**2 and FAR_FROM_ZERO < np.abs(array).max() < _LARGEST_FLOAT32:
+            return array.astype(np.float64, copy=copy)
+    return array.astype(np.float32, copy=copy)
 
 
 class Space:
@@ -32,6 +50,7 @@ class Space:
         self.low = self._bound(description.get("low", 0))
         self.high = self._bound(description.get("high", 0))
         self.categorical = self.kind in ("Discrete", "MultiDiscrete")
+        self._box_shape = self.shape if self.kind == "Box" else None
         if self.kind in _NESTS:
             self.size: int = sum(part.size for part in self.parts.values())
         else:
@@ -51,12 +70,15 @@ class Space:
         return [int(count) for count in self.high - self.low + 1]
 
     def flatten(self, values: Any) -> np.ndarray:
-        """Turn N values into (N, size) float32 rows. A Dict or Tuple comes as a dict or tuple of N-row arrays."""
+        """Turn N values into (N, size) rows. A Dict or Tuple comes as a dict or tuple of N-row arrays.
+
+        The rows are float32, unless that would lose the values: see `as_rows`.
+        """
         if self.kind in _NESTS:
             return np.concatenate([part.flatten(values[key]) for key, part in self.parts.items()], axis=1)
         rows = np.asarray(values).reshape(len(values), self.low.size)
         if not self.categorical:
-            return rows.astype(np.float32)
+            return as_rows(rows, copy=True)
         if ((rows < self.low) | (rows > self.high)).any():
             raise UsageError(f"A value from {rows.min()} to {rows.max()} lies outside the space {self}.")
         columns = (rows - self.low).astype(np.int64) + np.cumsum([0, *self.choices[:-1]])
@@ -72,15 +94,51 @@ class Space:
         return stacked if self.kind == "Dict" else tuple(stacked.values())
 
     def flatten_one(self, value: Any) -> np.ndarray:
-        """One value as a new (size,) row."""
-        if self.kind == "Box":
-            return np.array(value, np.float32).reshape(self.size)
-        return self.flatten(self.stack([value]))[0]
+        """One observation as a new (size,) row."""
+        try:
+            if self.kind == "Box" and value is not None:
+                return as_rows(np.asarray(value).reshape(self.size), copy=True)
+            self._check_parts(value)
+            return self.flatten(self.stack([value]))[0]
+        except UsageError:
+            raise
+        except (TypeError, ValueError, LookupError) as error:
+            raise UsageError(f"An observation must be a value of {self}, but this is {_sketch(value)}.") from error
+
+    def _check_parts(self, value: Any) -> None:
+        if value is None:
+            raise TypeError("None is no value")
+        for key, part in self.parts.items():
+            part._check_parts(value[key])
+
+    def write_row(self, rows: np.ndarray, index: int, value: Any) -> None:
+        """Put one observation in `rows[index]`. An array goes there directly, so a frame of bytes stays bytes."""
+        if type(value) is np.ndarray and value.shape == self._box_shape:
+            rows[index] = value if value.ndim == 1 else value.ravel()
+        else:
+            rows[index] = self.flatten_one(value)
+
+    def flatten_all(self, values: Any, count: int, dtype: Any = None) -> np.ndarray:
+        """A vector environment's `count` observations as new rows, of `dtype` if one is given."""
+        try:
+            if self.kind == "Box" and dtype is not None:
+                return np.array(values, dtype).reshape(count, self.size)
+            rows = self.flatten(values).reshape(count, self.size)
+        except UsageError:
+            raise
+        except (TypeError, ValueError, LookupError) as error:
+            raise UsageError(
+                f"The observations must be {count} values of {self}, but these are {_sketch(values)}."
+            ) from error
+        return rows if dtype is None else rows.astype(dtype, copy=False)
 
     def clip(self, actions: np.ndarray) -> np.ndarray:
-        """Turn N actions into values of this space, with its bounds, shape and type."""
+        """Turn N actions into the nearest values of this space, with its bounds, shape and type."""
         rows = np.asarray(actions).reshape(len(actions), self.low.size)
-        return np.minimum(np.maximum(rows, self.low), self.high).astype(self.dtype).reshape(len(rows), *self.shape)
+        rows = np.minimum(np.maximum(rows, self.low), self.high)
+        if self.dtype.kind != "f":
+            rows = np.rint(rows)
+        return rows.astype(self.dtype).reshape(len(rows), *self.shape)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Space) and self.description == other.description
@@ -107,6 +165,13 @@ def spaces_of(env: Any, max_pathlength: int) -> Spaces:
             f"{action.kind} actions are not supported. Wrap the environment in one of {', '.join(_LEAVES)}."
         )
     return Spaces(Space.of(env.observation_space), action, max_pathlength)
+
+
+def _sketch(value: Any) -> str:
+    """What a value looks like, for a message."""
+    if isinstance(value, Mapping):
+        return "a dict of " + ", ".join(f"{key}: {_sketch(part)}" for key, part in value.items())
+    return f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else reprlib.repr(value)
 
 
 def _describe(space: Any) -> dict[str, Any]:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any, Iterator, Optional, Tuple
 
 import numpy as np
 
 from irl_lib.envs.adapter import Env
+from irl_lib.envs.info import TRUE_REWARD, as_number
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
+
+#: An episode's return, its length, and whether it succeeded.
+Outcome = Tuple[float, int, Optional[bool]]
 
 
 def check_same_spaces(policy: Policy, source: EnvSource) -> None:
@@ -23,7 +27,7 @@ def check_same_spaces(policy: Policy, source: EnvSource) -> None:
 
 
 def episode_steps(policy: Policy, env: Env, seed: int, deterministic: bool = True) -> Iterator[tuple[float, Arrays]]:
-    """Run one episode, and yield each step's reward and the policy's `info`."""
+    """Run one episode, and yield the environment's own reward for each step, and the policy's `info`."""
     policy.reset()
     observation, ended = env.reset(seed), False
     while not ended:
@@ -32,7 +36,7 @@ def episode_steps(policy: Policy, env: Env, seed: int, deterministic: bool = Tru
             raise FloatingPointError(f"The policy gave a NaN action for the observation at step {env.timestep}.")
         observation, reward, terminated, truncated = env.step(action)
         ended = terminated or truncated
-        yield reward, info
+        yield env.reported(reward), info
 
 
 def option_weights(info: Arrays, options: int) -> np.ndarray:
@@ -42,10 +46,16 @@ def option_weights(info: Arrays, options: int) -> np.ndarray:
 
 def evaluate_policy(
     policy: Policy, env: Any, episodes: int = 10, seed: int = 0, deterministic: bool = True
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Run episodes from the seeds `seed`, `seed` + 1, …
 
-    Returns `episodes`, `mean_return`, `std_return` and `mean_length`.
+    Args:
+        env: an id, a function that makes an environment, or an instance. A vector environment runs its copies at once.
+        deterministic: whether the policy acts without noise.
+
+    Returns `episodes`, `mean_return`, `std_return`, `mean_length`, and `success_rate`, which is None unless the
+    environment's `info` has `success` or `is_success`. Behind a `LearnedRewardWrapper`, the returns are those of
+    the environment's own reward.
     """
     if episodes < 1 or seed < 0:
         raise UsageError(f"Evaluation needs at least 1 episode and a seed of at least 0, not {episodes} and {seed}.")
@@ -53,14 +63,44 @@ def evaluate_policy(
     check_same_spaces(policy, source)
     if not deterministic:
         policy.seed(seed)
-    returns, lengths = np.zeros(episodes), np.zeros(episodes)
-    with contextlib.closing(source.make()) as made:
-        for episode in range(episodes):
-            returns[episode] = sum(reward for reward, _ in episode_steps(policy, made, seed + episode, deterministic))
-            lengths[episode] = made.timestep
+    run = _vector_episodes if source.is_vector else _episodes
+    returns, lengths, successes = zip(*run(policy, source, episodes, seed, deterministic))
+    reports_success = any(success is not None for success in successes)
     return {
         "episodes": episodes,
-        "mean_return": float(returns.mean()),
-        "std_return": float(returns.std()),
-        "mean_length": float(lengths.mean()),
+        "mean_return": float(np.mean(returns)),
+        "std_return": float(np.std(returns)),
+        "mean_length": float(np.mean(lengths)),
+        "success_rate": sum(map(bool, successes)) / episodes if reports_success else None,
     }
+
+
+def _episodes(policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool) -> Iterator[Outcome]:
+    with contextlib.closing(source.make()) as env:
+        for episode in range(episodes):
+            total = sum(reward for reward, _ in episode_steps(policy, env, seed + episode, deterministic))
+            yield total, env.timestep, env.success
+
+
+def _vector_episodes(
+    policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool
+) -> Iterator[Outcome]:
+    """One episode of each copy in each round. Taking the first episodes to end would favour the short ones."""
+    rng, width = np.random.default_rng(seed), source.width
+    with contextlib.closing(source.make_vector()) as vector:
+        for first in range(0, episodes, width):
+            vector.reset(range(seed + first, seed + first + width))
+            running, totals = first + np.arange(width) < episodes, np.zeros(width)
+            memory = np.zeros((width, policy.memory_size), np.float32)
+            while running.any():
+                rows = source.spaces.observation.flatten_all(vector.observations, width)
+                actions, _, memory = policy.step(rows, memory, None if deterministic else policy.noise(rng, width))
+                if not np.isfinite(actions).all():
+                    raise FloatingPointError("The policy gave a NaN action for an observation.")
+                step = vector.step(source.spaces.action.clip(actions), wanted=running)
+                own = [as_number(info.get(TRUE_REWARD)) for info in step.infos]
+                totals += own if source.has_learned_reward else step.rewards
+                for index, (_, success) in step.endings.items():
+                    if running[index]:
+                        running[index] = False
+                        yield totals[index], step.timesteps[index], success

@@ -56,6 +56,8 @@ class StepTimer:
 
     def run(self, call: Callable[[Any], Any], argument: Any, agent_id: int, step: int) -> Any:
         """Make one call. Step 0 is the reset."""
+        if self._timeout == math.inf:
+            return call(argument)
         start = time.monotonic()
         if start - self._promised > _RENEW_SECONDS:
             self._promise(self._timeout + _RENEW_SECONDS, self._complaint)

@@ -16,6 +16,11 @@ def concatenate(paths: Iterable[Path], key: str) -> np.ndarray:
     return np.concatenate([path[key] for path in paths])
 
 
+def reported_rewards(path: Path) -> np.ndarray:
+    """The environment's own rewards, also where a discriminator or a `LearnedRewardWrapper` has replaced them."""
+    return next(path[key] for key in ("reported_rewards", "true_rewards", "raw_rewards", "rewards") if key in path)
+
+
 def split(values: np.ndarray, paths: list[Path]) -> list[np.ndarray]:
     """The inverse of `concatenate`."""
     ends = np.cumsum([len(path["observations"]) for path in paths]).tolist()

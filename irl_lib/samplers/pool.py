@@ -20,7 +20,14 @@ from irl_lib.samplers.sampler import Sampler
 from irl_lib.workers import mpi
 from irl_lib.workers.protocol import WorkerDied
 from irl_lib.workers.tasks import SamplingTask
-from irl_lib.workers.transports import InlineTransport, ProcessTransport, Transport, can_start_processes, usable_cores
+from irl_lib.workers.transports import (
+    InlineTransport,
+    ProcessTransport,
+    Transport,
+    can_start_processes,
+    check_open_files,
+    usable_cores,
+)
 
 DEFAULT_ENVS = 20
 #: A sampler that delivers after living this long is sound again, so that rare crashes never end a long run.
@@ -57,21 +64,37 @@ class SamplerPool:
         *,
         step_timeout: float | None = None,
         max_restarts: int = 3,
+        log_info: Sequence[str] = (),
         make_sampler: Callable[..., Sampler] = Sampler,
     ) -> None:
         mpi.join()
-        if source.is_instance and ((n_envs or 1) > 1 or workers):
+        if source.is_instance and ((n_envs or source.width) != source.width or workers):
             raise UsageError(
                 "An environment instance runs inline as the only one, since a copy would lose your changes. "
                 "For n_envs or workers, pass an id or a function that makes the environment."
             )
         self.source = source
-        self.n_envs = n_envs or (1 if source.is_instance else DEFAULT_ENVS)
-        if workers is not None and workers > self.n_envs:
-            raise UsageError(f"{workers} workers cannot share {self.n_envs} environments. Raise n_envs.")
+        if source.is_vector:
+            # It has its own way to use the cores, so there is one unless the user asks for more.
+            copies = 1 if source.is_instance else (mpi.sampler_ranks() if workers is None else workers) or 1
+            self.n_envs = n_envs or copies * source.width
+        else:
+            self.n_envs = n_envs or (1 if source.is_instance else DEFAULT_ENVS)
+        if self.n_envs % source.width:
+            raise UsageError(
+                f"Each of these vector environments has {source.width} copies, so n_envs cannot be {self.n_envs}. "
+                "Leave it out, or make it a multiple."
+            )
+        #: How many samplers the environments suffice for. A vector environment cannot be divided.
+        self.most_samplers = self.n_envs // source.width
+        if workers is not None and workers > self.most_samplers:
+            kind = "vector environments" if source.is_vector else "environments"
+            raise UsageError(f"{workers} workers cannot share {self.most_samplers} {kind}. Raise n_envs.")
         if source.is_instance or not can_start_processes():
             workers = 0
-        self.workers = min(mpi.sampler_ranks() or usable_cores(), self.n_envs) if workers is None else workers
+        self.workers = min(mpi.sampler_ranks() or usable_cores(), self.most_samplers) if workers is None else workers
+        if not mpi.sampler_ranks():
+            check_open_files(self.workers)
         mpi.check_ranks(self.workers)
         #: How many samplers take turns if there are no workers.
         self.inline_samplers = 1
@@ -83,6 +106,7 @@ class SamplerPool:
         self.transport: Transport | None = None
         self.step_timeout = step_timeout
         self.max_restarts = max_restarts
+        self.log_info = log_info
         self.make_sampler = make_sampler
         self._seed = seed
         self._starts = 0
@@ -191,8 +215,12 @@ class SamplerPool:
 
     def set_env(self, source: EnvSource) -> None:
         """Start new episodes in another environment."""
-        if source.is_instance and (self.workers or self.n_envs > 1):
+        if source.is_instance and (self.workers or self.n_envs != source.width):
             raise UsageError("An environment instance cannot stand in for several. Pass an id or a factory.")
+        if any(len(share) % source.width for share in self._shares()):
+            raise UsageError(
+                f"The samplers have {self.n_envs} environments, which vector ones of {source.width} cannot replace."
+            )
         self.source = source
         self.broadcast(SamplingTask(SamplingTask.SET_ENV_TASK, {"env": source}))
 
@@ -222,13 +250,19 @@ class SamplerPool:
                 self._warn(f"Only {self.workers} of the {ranks} MPI ranks besides rank 0 will sample. {advice}.")
             apart = mpi.MpiTransport if ranks else ProcessTransport
             self.transport = apart(samplers, "Sampler") if self.workers else InlineTransport(samplers)
+            self.transport.step_timeout = self.step_timeout
         return self.transport
 
+    def _shares(self) -> list[list[int]]:
+        """The numbers of each sampler's environments."""
+        groups = np.arange(self.n_envs).reshape(self.most_samplers, -1)
+        return [share.ravel().tolist() for share in np.array_split(groups, self._size)]
+
     def _new_sampler(self, index: int) -> Sampler:
-        share = np.array_split(np.arange(self.n_envs), self._size)[index].tolist()
+        share = self._shares()[index]
         seed = self._seed, self._starts
         sampler = self.make_sampler(self.source, copy.deepcopy(self._policy), share, self.n_envs, seed)
-        sampler.step_timeout = self.step_timeout
+        sampler.step_timeout, sampler.log_info = self.step_timeout, self.log_info
         return sampler
 
     def _wait(self, collect: Callable[[Transport], T]) -> T:

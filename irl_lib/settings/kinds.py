@@ -125,6 +125,18 @@ def sizes(*default: int, **about: Any) -> Any:
     return Setting(default, expected, accepts, lambda value: tuple(int(width) for width in as_list(value)), **about)
 
 
+def names(**about: Any) -> Any:
+    """Declare a list of names, which is empty unless it is given. One name is a list of one."""
+
+    def as_tuple(value: Any) -> tuple[Any, ...]:
+        return tuple(value) if isinstance(value, (list, tuple)) else (value,)
+
+    def accepts(value: Any) -> bool:
+        return all(isinstance(name, str) for name in as_tuple(value))
+
+    return Setting((), "a name or a list of names", accepts, as_tuple, **about)
+
+
 def optional(setting: Setting) -> Any:
     """The same setting, which may also be None."""
     return setting._replace(

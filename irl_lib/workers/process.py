@@ -51,6 +51,14 @@ class WorkerProcess:
         names = {-known.value: known.name for known in signal.Signals}
         return f"was killed by {names.get(code, f'signal {-code}')}" if code < 0 else f"exited with status {code}"
 
+    def is_stopped(self) -> bool:
+        """Whether a signal has suspended the process. Where the system cannot tell, it is not."""
+        if not hasattr(os, "waitid"):
+            return False
+        with contextlib.suppress(ChildProcessError):
+            return os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        return False
+
     def end(self, patience: float) -> None:
         """Wait so many seconds for the process, kill it, and free what it used here."""
         self._process.join(max(patience, 0.01))

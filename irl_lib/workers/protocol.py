@@ -17,6 +17,8 @@ from irl_lib.errors import UsageError, WorkerError
 from irl_lib.workers.tasks import Task, Worker
 
 GRACE_SECONDS = 1.0
+#: What a worker may take beyond `step_timeout` for anything but a step: starting, imports, making environments.
+_START_SECONDS = 120.0
 _POLL_SECONDS = 0.2
 _PROTOCOL = 4  # the highest that Python 3.7 reads
 KILL = pickle.dumps(Task(Task.KILL_CODE), _PROTOCOL)
@@ -38,6 +40,9 @@ class Transport:
     A worker's new task drops the result of its last one, if that was not collected. Errors are never dropped.
     A task given by `enqueue` stands apart from that: it drops no result, and its own is kept until `redeem` takes it.
     """
+
+    #: If this is set, a worker in another process that owes an answer may not be suspended or silent for long.
+    step_timeout: float | None = None
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -114,6 +119,8 @@ class RemoteTransport(Transport):
         #: The worker of each ticket that has no answer yet.
         self._enqueued: dict[int, int] = {}
         self._promises: dict[int, tuple[float, str]] = {}
+        self._silent_since: dict[int, float] = {}
+        self._stopped_since: dict[int, float] = {}
         self._next_check = 0.0
 
     def _send(self, index: int, number: int, payload: bytes) -> None:
@@ -121,6 +128,10 @@ class RemoteTransport(Transport):
 
     def _check_alive(self) -> None:
         """Raise if a worker has gone."""
+
+    def _is_stopped(self, index: int) -> bool:
+        """Whether a worker is known to be suspended."""
+        return False
 
     def _give_up(self, index: int, complaint: str) -> None:
         raise WorkerError(f"{self._title(index)} is stuck: {complaint}")
@@ -169,6 +180,7 @@ class RemoteTransport(Transport):
             if time.monotonic() >= self._next_check:
                 self._check_alive()
                 self._check_promises()
+                self._check_silences()
                 self._next_check = time.monotonic() + _POLL_SECONDS
             if done() or time.monotonic() >= deadline:
                 return done()
@@ -188,7 +200,8 @@ class RemoteTransport(Transport):
                 self._take(index, number, *pickle.loads(reply))
 
     def _take(self, index: int, number: int, kind: str, value: Any) -> None:
-        self._promises.pop(index, None)
+        for record in (self._promises, self._silent_since, self._stopped_since):
+            record.pop(index, None)
         if kind == "promise":
             if value[0] is not None:
                 self._promises[index] = time.monotonic() + value[0] + GRACE_SECONDS, value[1]
@@ -216,6 +229,23 @@ class RemoteTransport(Transport):
         for index, promise in late.items():
             if self._promises.get(index) is promise:
                 self._give_up(index, promise[1])
+
+    def _check_silences(self) -> None:
+        """Watch the workers that owe an answer and have made no promise, as between steps and at their start."""
+        if self.step_timeout is None:
+            return
+        now, limit = time.monotonic(), f"step_timeout={self.step_timeout} s"
+        if now - self._next_check > GRACE_SECONDS:
+            # Nobody was watching, and this process may have been suspended along with them.
+            self._silent_since.clear()
+            self._stopped_since.clear()
+        for index in {*self._awaited, *self._enqueued.values()} - set(self._promises):
+            if not self._is_stopped(index):
+                self._stopped_since.pop(index, None)
+            elif now - self._stopped_since.setdefault(index, now) > self.step_timeout:
+                self._give_up(index, f"a signal has kept its process stopped for longer than {limit}.")
+            if now - self._silent_since.setdefault(index, now) > self.step_timeout + _START_SECONDS:
+                self._give_up(index, f"it has taken no step for {_START_SECONDS:g} s more than {limit}.")
 
 
 class Host:

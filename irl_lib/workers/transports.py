@@ -4,17 +4,39 @@ from __future__ import annotations
 
 import multiprocessing
 import multiprocessing.util
+import os
 import time
 from typing import Sequence
 
+from irl_lib.errors import UsageError
 from irl_lib.workers.process import WorkerProcess
 from irl_lib.workers.protocol import GRACE_SECONDS, KILL, RemoteTransport, Transport, WorkerDied
 from irl_lib.workers.tasks import Task, Worker
+
+#: A worker's pipe, and the one by which its end is noticed.
+_FILES_PER_WORKER = 2
+#: For the logs, the checkpoints, imports, and the pipes that starting a worker needs for a moment.
+_SPARE_FILES = 24
 
 
 def can_start_processes() -> bool:
     """A daemon, such as a worker of `multiprocessing.Pool`, may not have children."""
     return not multiprocessing.current_process().daemon
+
+
+def check_open_files(workers: int) -> None:
+    """Refuse more worker processes than this process may open files for."""
+    if not workers or os.name != "posix":
+        return
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    room = max((limit - len(os.listdir("/dev/fd")) - _SPARE_FILES) // _FILES_PER_WORKER, 0)
+    if limit != resource.RLIM_INFINITY and workers > room:
+        raise UsageError(
+            f"{workers} workers need more open files than the limit of {limit}, which has room for {room}. "
+            "Lower workers, or raise the limit with `ulimit -n`."
+        )
 
 
 def usable_cores() -> int:
@@ -79,11 +101,14 @@ class ProcessTransport(RemoteTransport):
                 error.index = index
                 raise error
 
+    def _is_stopped(self, index: int) -> bool:
+        return self._processes[index].is_stopped()
+
     def replace(self, index: int, worker: Worker) -> None:
         payload = self._dumps(worker)
         self._processes[index].end(0)
         self._read()
-        for record in (self._results, self._awaited, self._promises):
+        for record in (self._results, self._awaited, self._promises, self._silent_since, self._stopped_since):
             record.pop(index, None)
         self._enqueued = {ticket: worker for ticket, worker in self._enqueued.items() if worker != index}
         self._processes[index] = self._start(index, payload)

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import re
 
 import gymnasium
@@ -11,7 +13,7 @@ from irl_lib.demos import record_rollouts, save_rollouts
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Space
 from irl_lib.policies import LinearVF
-from tests.toys import ROOT, SMALL, Point, python, run_script, small_trpo
+from tests.toys import ROOT, SMALL, Point, python, run_script, sample, small_trpo
 
 SPACES = {
     "Box": spaces.Box(-1, 2, (2, 3), np.float32),
@@ -96,9 +98,100 @@ def test_a_function_that_returns_one_shared_environment_is_refused():
         TRPO(lambda: gymnasium.wrappers.TimeLimit(env, 5))
 
 
-def test_a_reward_may_be_an_array_of_one_number():
-    env = gymnasium.wrappers.TransformReward(Point(), lambda _: np.ones(1))
-    assert TRPO(env).evaluate(1)["mean_return"] == 20
+def changed(change):
+    """A Point whose steps return `change(observation, reward)` as their first two values."""
+
+    class Changed(Point):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return (*change(observation, reward), *rest)
+
+    return Changed
+
+
+@pytest.mark.parametrize("reward", [np.ones(1), [1], (1.0,), np.float32(1), True])
+def test_a_reward_may_be_a_list_or_an_array_of_one_number(reward):
+    assert TRPO(changed(lambda x, _: (x, reward))).evaluate(1)["mean_return"] == 20
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda x, r: (x, None), "reward must be one number, not None"),
+        (lambda x, r: (x, [1, 2]), r"reward must be one number, not \[1, 2\]"),
+        (lambda x, r: (None, r), r"must be a value of Box\(2\), but this is None"),
+        (lambda x, r: (x[:1], r), r"must be a value of Box\(2\), but this is an array of shape \(1,\)"),
+        (lambda x, r: ({"x": x}, r), r"but this is a dict of x: an array of shape \(2,\)"),
+        (lambda x, r: (x, r, r), r"step must return \(observation, reward"),
+    ],
+)
+def test_a_malformed_step_is_named_wherever_the_environment_runs(change, message):
+    env = changed(change)
+    algo = small_trpo(env)
+    for use in (lambda: sample(algo, 4), algo.evaluate, lambda: record_rollouts(env, np.zeros_like, 1)):
+        with pytest.raises(UsageError, match=message):
+            use()
+
+
+def test_a_dict_observation_that_lacks_a_part_is_named():
+    with pytest.raises(UsageError, match=r"must be a value of Dict.*but this is a dict of a: \(0, 1\)"):
+        Space.of(SPACES["Dict"]).flatten_one({"a": (0, 1)})
+
+
+def test_whole_number_actions_are_rounded():
+    space = Space.of(spaces.Box(-3, 3, (4,), np.int64))
+    assert space.clip(np.array([[1.999, -1.999, 0.4, 7]])).tolist() == [[2, -2, 0, 3]]
+
+
+def test_the_seed_reaches_an_environment_that_keeps_its_simulator_in_env():
+    class Simulator:
+        def reset(self):
+            pass
+
+    class Owner(Point):
+        env = None
+
+        def __init__(self):
+            super().__init__()
+            self.env = Simulator()
+
+    for make in (Owner, lambda: gymnasium.wrappers.TimeLimit(Owner(), 5)):
+        np.testing.assert_array_equal(EnvSource(make).make().reset(3), Point().reset(seed=3)[0])
+
+
+def test_the_seed_reaches_an_older_environment_through_envcompatibility():
+    gym = pytest.importorskip("gym")
+    package = gym if hasattr(gym.wrappers, "compatibility") else gymnasium
+
+    class Old:
+        observation_space, action_space = package.spaces.Discrete(9), package.spaces.Discrete(2)
+
+        def seed(self, seed):
+            self.start = seed
+
+        def reset(self):
+            return self.start
+
+        step = close = staticmethod(lambda *_: None)
+
+    source = EnvSource(lambda: package.wrappers.TimeLimit(package.wrappers.compatibility.EnvCompatibility(Old()), 5))
+    assert source.make().reset(7) == 7
+
+
+def test_an_id_that_gymnasium_has_dropped_is_found_in_gym(monkeypatch):
+    gym = pytest.importorskip("gym")
+    if isinstance(gymnasium.spec("Hopper-v3").entry_point, str):
+        pytest.skip("this gymnasium still has the task")
+    monkeypatch.setitem(gym.envs.registry, "Hopper-v3", gym.envs.registry["MountainCar-v0"])
+    assert repr(EnvSource("Hopper-v3").spaces.action) == "Discrete(3)"
+
+
+def test_a_copied_or_pickled_gravity_variant_keeps_its_gravity():
+    pytest.importorskip("mujoco")
+    env = EnvSource("HopperGravityHalf-v4", {"ctrl_cost_weight": 0.5}).make().raw
+    for other in (copy.deepcopy(env), pickle.loads(pickle.dumps(env)), copy.deepcopy(copy.deepcopy(env))):
+        assert other.unwrapped.model.opt.gravity[2] == pytest.approx(-9.81 / 2)
+        assert other.unwrapped._ctrl_cost_weight == 0.5
 
 
 def test_an_unsupported_space_is_refused():
@@ -118,15 +211,6 @@ def test_an_instance_runs_inline_with_the_users_changes_and_stays_open():
     assert paths[0]["timesteps"][0] == 0, "evaluation took over the episode, so a new one must start"
     with pytest.raises(UsageError, match="runs inline as the only one"):
         TRPO(env, workers=1)
-
-
-@pytest.mark.parametrize("as_factory", [True, False])
-def test_a_vector_environment_is_refused_with_advice(as_factory):
-    def make():
-        return gymnasium.vector.SyncVectorEnv([Point, Point])
-
-    with pytest.raises(UsageError, match=r"vector environment.*n_envs"):
-        TRPO(make if as_factory else make())
 
 
 def test_the_real_gym_package_works_in_workers_whichever_api_it_has():

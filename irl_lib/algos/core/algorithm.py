@@ -35,7 +35,7 @@ from irl_lib.samplers.paths import Path
 from irl_lib.samplers.pool import DEFAULT_ENVS, SamplerPool
 from irl_lib.samplers.statistics import EpisodeTracker, batch_statistics
 from irl_lib.settings import Part, above_zero, argument, count, from_file, number, optional, positive
-from irl_lib.settings.kinds import MOST_ENVS
+from irl_lib.settings.kinds import MOST_ENVS, names
 from irl_lib.workers import mpi
 from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingTask
 from irl_lib.workers.threads import one_blas_thread
@@ -105,6 +105,9 @@ class Algorithm(Model, Part):
     )
     max_restarts: int = count(
         3, least=0, doc="How often a sampler that dies or hangs is replaced before the run fails."
+    )
+    log_info: tuple[str, ...] = names(
+        doc="Numbers in the environment's `info` to log, each as its mean over steps and over episodes' last steps."
     )
     checkpoint_seconds: float = number(120.0, doc="Seconds between checkpoints in a run's folder.")
 
@@ -227,9 +230,9 @@ class Algorithm(Model, Part):
     def make_samplers(self, source: EnvSource) -> SamplerPool:
         """The pool, which starts its workers at the first batch."""
         workers = mpi.sampler_ranks() if self.workers is None else self.workers
-        n_envs = self.n_envs or (None if source.is_instance else max(self.default_envs(), workers))
+        n_envs = self.n_envs or (None if source.is_instance or source.is_vector else max(self.default_envs(), workers))
         limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts}
-        return SamplerPool(source, n_envs, self.workers, self.seed, self.logger.log, **limits)
+        return SamplerPool(source, n_envs, self.workers, self.seed, self.logger.log, log_info=self.log_info, **limits)
 
     def check_policy(self, policy: Policy) -> None:
         """Refuse a sized policy that this learner cannot train."""

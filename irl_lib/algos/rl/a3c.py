@@ -109,10 +109,10 @@ class A3C(Algorithm):
         pool = super().make_samplers(source)
         if self.workers and self.n_actors not in (None, self.workers):
             raise UsageError(f"Each of the {self.workers} workers is one actor, so leave out n_actors.")
-        actors = self.n_actors or self.workers or min(self._default_actors(), pool.n_envs)
-        if actors > pool.n_envs:
+        actors = self.n_actors or self.workers or min(self._default_actors(), pool.most_samplers)
+        if actors > pool.most_samplers:
             raise UsageError(
-                f"{actors} actors cannot share {pool.n_envs} environments. Raise n_envs, or lower n_actors."
+                f"{actors} actors cannot share {pool.most_samplers} environments. Raise n_envs, or lower n_actors."
             )
         pool.workers, pool.inline_samplers = pool.workers and actors, actors
         mpi.check_ranks(pool.workers)
