@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class AIRLDiscriminator(MLPDiscriminator):
         )
     )
 
+    paper: ClassVar[dict[str, Any]] = {}  # it has no source
     reward = "logit"
     needs_log_probs = True
     gamma = 0.99
@@ -89,7 +90,7 @@ class AIRLDiscriminator(MLPDiscriminator):
         state = self.filter.get_state()
         self._set_filter_columns(self._next_state, state["mean"][self._state], state["var"][self._state])
 
-    def step(
+    def step(  # type: ignore[override]
         self,
         observations: Any,
         labels: Any,

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, ClassVar
+import warnings
+from typing import TYPE_CHECKING, Any, Callable, ClassVar
 
 import numpy as np
 
 from irl_lib.discriminators.policy_term import clipped_log_probs
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
+from irl_lib.nn.network import Network
 from irl_lib.nn.ops import Arrays
 from irl_lib.nn.options import Gate
-from irl_lib.settings import Part
+from irl_lib.settings import Part, argument, from_file, unknown_name
 
 
-class Discriminator(Part):
+class Discriminator(Part, Network):
     """Scores transitions, and learns from them.
 
     Observations are flat rows as in a path, and actions are as the policy gives them. The trainer calls `setup`.
+
+    Args:
+        preset: "paper" for the values of the research code, which the class has as `paper`. Settings override them.
     """
 
     #: Whether `step` takes the expert's rows beside the learner's. Curiosity's does not.
@@ -28,6 +33,29 @@ class Discriminator(Part):
     needs_log_probs: ClassVar[bool] = False
     #: Whether `step` takes `episodes`: for each row, a number that the rows of one episode share.
     needs_episodes: ClassVar[bool] = False
+    #: The settings of `preset="paper"`.
+    paper: ClassVar[dict[str, Any]] = {}
+
+    if TYPE_CHECKING:
+        preset: str | None = argument(default=None)
+    else:
+
+        def __init__(self, *, preset: str | None = None, **settings: Any) -> None:
+            if preset not in (None, "paper"):
+                raise unknown_name("preset", str(preset), ["paper"])
+            self._take_settings(self.paper if preset else {}, settings)
+
+    def _take_settings(self, defaults: dict[str, Any], given: dict[str, Any]) -> None:
+        declared, aliases = self.declared_settings(), self.all_aliases()
+        named = {aliases.get(name, name) for name in given}
+        defaults = {name: value for name, value in defaults.items() if name in declared and name not in named}
+        with from_file(defaults):
+            super().__init__(**defaults, **given)
+
+    @property
+    def has_source_sizes(self) -> bool:
+        """Whether it was made with `observation_size`, as in the sources, whose calls then keep their meaning."""
+        return False
 
     @property
     def needs_whole_episodes(self) -> bool:
@@ -49,6 +77,11 @@ class Discriminator(Part):
         self.spaces = spaces
         self.refuse_unused()
 
+    def size_for(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        """`setup`, unless it has its sizes and weights already."""
+        if not hasattr(self, "spaces"):
+            self.setup(spaces, rng)
+
     def set_discount(self, gamma: float) -> None:
         """Take the learner's γ. The trainer calls this before each step."""
 
@@ -59,7 +92,7 @@ class Discriminator(Part):
         raise NotImplementedError
 
     def get_reward(self, observations: np.ndarray, actions: Any = None, next_observations: Any = None) -> np.ndarray:
-        """The reward of each row: (N,)."""
+        """The reward of each row: (N,), or (N, 1) as in the sources."""
         raise NotImplementedError
 
     def absorbing_reward(
@@ -77,7 +110,7 @@ class Discriminator(Part):
         for name in row_names(self):
             if rows[name] is None:
                 raise UsageError(f"This reward looks at {name}, so pass them too.")
-        return self.get_reward(**{name: rows[name] for name in row_names(self)})
+        return np.ravel(self.get_reward(**{name: rows[name] for name in row_names(self)}))
 
     def get_ending_reward(self, log_odds: float | None, gamma: float, **rows: Any) -> np.ndarray:
         """What `get_learned_reward` leaves out where these rows end their episodes: the absorbing state's value."""
@@ -112,6 +145,7 @@ class Discriminator(Part):
 
     def close(self) -> None:
         """Free any graphs."""
+        self._close_sessions()
 
 
 def absorbed_steps(gamma: float, horizon: int) -> float:
@@ -145,19 +179,28 @@ def process_samples_with_reward_extractor(
     discriminator: Discriminator,
     batch_size: int = 50000,
     obs_filter: Callable[[np.ndarray], np.ndarray] | None = None,
+    *,
+    filter_rows: bool | None = None,
 ) -> list[dict[str, Any]]:
     """Move the environment's reward to `true_rewards`, and put the discriminator's in `rewards` and `raw_rewards`.
 
-    Scores `batch_size` rows at a time. `obs_filter` changes what the discriminator sees, not the paths.
+    Scores `batch_size` rows at a time. `obs_filter` changes what the discriminator sees, not the paths. It is given one
+    observation at a time with `filter_rows=True`, as in the sources, and the whole batch with False. None is True for a
+    discriminator that was made with `observation_size`, and otherwise False with a warning.
     """
     rows = transition_rows(paths, discriminator)
     if obs_filter is not None:
-        rows = {name: obs_filter(values) if "observations" in name else values for name, values in rows.items()}
+        if filter_rows is None and not discriminator.has_source_sizes:
+            advice = "Say filter_rows=False, or filter_rows=True for one observation at a time, as in the sources."
+            warnings.warn(f"obs_filter is given the whole batch. {advice}", stacklevel=2)
+        singly = discriminator.has_source_sizes if filter_rows is None else filter_rows
+        for name in [name for name in rows if "observations" in name]:
+            rows[name] = np.array([obs_filter(row) for row in rows[name]]) if singly else obs_filter(rows[name])
     parts = [
         discriminator.get_reward(**{name: values[start : start + batch_size] for name, values in rows.items()})
         for start in range(0, len(rows["observations"]), batch_size)
     ]
-    rewards, start = np.concatenate(parts).astype(np.float64), 0
+    rewards, start = np.concatenate(parts).ravel().astype(np.float64), 0
     for path in paths:
         if "rewards" in path:
             path.setdefault("true_rewards", path.get("raw_rewards", path["rewards"]))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, ClassVar
 
 import numpy as np
 
+from irl_lib.discriminators.functions import activation_setting, function_setting
 from irl_lib.discriminators.network import (
     RUNNING_FILTER_CLIP,
     NetworkDiscriminator,
@@ -18,14 +20,26 @@ from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.graph import GraphFunction
-from irl_lib.nn.layers import init_mlp, logit_bernoulli_entropy, mlp
+from irl_lib.nn.layers import init_mlp, logit_bernoulli_entropy, mlp, normc_initializer
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import gradients
+from irl_lib.nn.variables import weights_from
 from irl_lib.optim.svgd import SVGD
-from irl_lib.settings import count, flag, number, when
+from irl_lib.settings import Need, count, flag, number, positive, sizes, when
 from irl_lib.settings.kinds import MOST_OPTIONS
 
 _UNCERTAINTY_ROWS = 250
+_OWN_NETWORK = when(classifier_network=None)
+_LOGARITHM = Need("a reward that is a logarithm", lambda part: "log_" in part.reward, at_once=True)
+_SCALED_OUTPUT = Need(
+    "initializer='normc' or a classifier_network",
+    lambda part: part.initializer == "normc" or part.classifier_network,
+    at_once=True,
+)
+_SOURCE_ARGUMENTS = (
+    *("classifier_network", "num_particles", "classifier_entcoeff"),
+    *("use_classifier_logsumexp", "use_reward_logsumexp", "normalize_observations"),
+)
 
 
 class TransitionClassifier(NetworkDiscriminator):
@@ -45,6 +59,33 @@ class TransitionClassifier(NetworkDiscriminator):
         False, doc="Standardise inputs by the running statistics of both sides, and clip them to ±5."
     )
 
+    min_input_std: float = positive(
+        1e-8, doc="The least deviation that those inputs are divided by.", needs=when(normalize_observations=True)
+    )
+    reward_epsilon: float = number(
+        0.0, doc="What is added to the argument of the reward's logarithm.", needs=_LOGARITHM
+    )
+    output_scale: float = positive(1.0, doc="The norm of the output layer's first columns.", needs=_SCALED_OUTPUT)
+    classifier_network: Any = function_setting(
+        doc="A function that builds one classifier's hidden layers in TensorFlow, from a tensor of inputs."
+    )
+    hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.", needs=_OWN_NETWORK)
+    activation: Any = activation_setting(needs=_OWN_NETWORK)
+
+    paper: ClassVar[dict[str, Any]] = dict(
+        num_particles=5,
+        hidden_sizes=(100, 100),
+        output_scale=math.sqrt(2),
+        learning_rate=0.01,
+        num_epochs_per_step=5,
+        batch_size=None,
+        classifier_entcoeff=1e-3,
+        use_expert_filter=False,
+        normalize_observations=True,
+        min_input_std=0.1,
+        reward_epsilon=1e-8,
+        gradient_penalty_weight=0.0,
+    )
     inputs = "state_action"
     needs_episodes = True
 
@@ -66,23 +107,42 @@ class TransitionClassifier(NetworkDiscriminator):
         #: The columns of a one-hot action that picks one of the network's outputs.
         self._pick = slice(spaces.observation.size, spaces.observation.size + spaces.action.size) if picks else None
         super().setup(spaces, rng)
+        self.filter.min_std = self.min_input_std if self.normalize_observations else self.filter.min_std
         self._adam = SVGD(self.log_posterior, self.use_svgd, self.compile, self.xla)
         self._gradients = GraphFunction(self._build_gradients)
         self._last_rows: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
+        if self.classifier_network:
+            return {}
         picks = self.spaces.action.size if self._pick else 0
         widths = [self.input_size - picks, *self.hidden_sizes, picks or 1]
-        particles = [init_mlp(rng, "logit", widths, self.initializer) for _ in range(self.num_particles)]
+        particles = [
+            init_mlp(rng, "logit", widths, self.initializer, self.output_scale) for _ in range(self.num_particles)
+        ]
         return {name: np.stack([np.atleast_2d(particle[name]) for particle in particles]) for name in particles[0]}
 
     def logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
         """Filtered rows, (N, input_size) or (particles, N, input_size) -> (particles, N) logits."""
         if not self._pick:
-            return mlp(ops, params, "logit", inputs, self.activation)[..., 0]
+            return self._outputs(ops, params, inputs)[..., 0]
         states = ops.concat([inputs[..., : self._pick.start], inputs[..., self._pick.stop :]])
-        outputs = mlp(ops, params, "logit", states, self.activation)
-        return ops.sum(outputs * ops.stop_gradient(inputs[..., self._pick]), -1)
+        return ops.sum(self._outputs(ops, params, states) * ops.stop_gradient(inputs[..., self._pick]), -1)
+
+    def _outputs(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        """(particles, N, outputs), with an output for each discrete action or else one."""
+        if not self.classifier_network:
+            return mlp(ops, params, "logit", inputs, self.activation)
+        tf, outputs, width = tensorflow(), [], self.spaces.action.size if self._pick else 1
+        for index in range(self.num_particles):
+            with weights_from(params, "", particle=(index, self.num_particles)):
+                features = self.classifier_network(inputs[index] if len(inputs.shape) == 3 else inputs)
+                # The sources' networks also return a recurrent state, which is None.
+                features = features[0] if isinstance(features, tuple) else features
+                shape, initializer = (int(features.shape[-1]), width), normc_initializer(self.output_scale)
+                kernel = tf.get_variable("logit/out/kernel", shape, initializer=initializer)
+                outputs.append(features @ kernel + tf.get_variable("logit/out/bias", initializer=np.zeros(width)))
+        return tf.stack(outputs)
 
     def log_posterior(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """Each particle's J, (particles,), and the values to log, as tensors.
@@ -124,7 +184,7 @@ class TransitionClassifier(NetworkDiscriminator):
         self._last_rows = features, labels, episodes
         learner = data["inputs"][labels == 0]
         logits = self.logits(NUMPY, self.params, learner[:: -(-len(learner) // _UNCERTAINTY_ROWS)])
-        return {**stats, "RewardUncertainty": super()._reward_of(logits).std(axis=0).mean()}
+        return {**stats, "RewardUncertainty": self._each_reward(logits).std(axis=0).mean()}
 
     def _rows(self, observations: Any, labels: Any, actions: Any, next_observations: Any, episodes: Any) -> Any:
         features, labels = self.features(observations, actions, next_observations), np.ravel(labels)
@@ -164,14 +224,22 @@ class TransitionClassifier(NetworkDiscriminator):
     def _build_gradients(self, params: Arrays, batch: Arrays) -> Arrays:
         return gradients(TensorFlowOps().sum(self.log_posterior(params, batch)[0]), params)
 
-    def _reward_of(self, logits: np.ndarray) -> np.ndarray:
+    def _each_reward(self, logits: np.ndarray) -> np.ndarray:
+        """(particles, N) logits -> each particle's reward."""
         rewards = super()._reward_of(logits)
+        if self.reward_epsilon and _LOGARITHM.is_met(self):
+            sign = 1 if self.reward == "log_d" else -1
+            return sign * np.logaddexp(sign * rewards, math.log(self.reward_epsilon))
+        return rewards
+
+    def _reward_of(self, logits: np.ndarray) -> np.ndarray:
+        rewards = self._each_reward(logits)
         if self.use_reward_logsumexp:
             return np.logaddexp.reduce(rewards, axis=0) - np.float32(np.log(len(rewards)))
         return rewards.mean(axis=0)
 
     def get_uncertainty(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
-        return super()._reward_of(self.get_logits(observations, actions, next_observations)).std(axis=0)
+        return self._each_reward(self.get_logits(observations, actions, next_observations)).std(axis=0)
 
     def close(self) -> None:
         super().close()
@@ -192,8 +260,21 @@ def _each_particle(arrays: Arrays, particles: int) -> list[Arrays]:
     return [{name: values[index].copy() for name, values in arrays.items()} for index in range(particles)]
 
 
-def build_classifier(env: Any, num_particles: int = 5, *, seed: int = 0, **settings: Any) -> TransitionClassifier:
-    """A `TransitionClassifier` that is sized for `env`: an id, a function that makes one, or an instance."""
-    classifier = TransitionClassifier(num_particles=num_particles, **settings)
+def build_classifier(env: Any, *arguments: Any, seed: int = 0, **settings: Any) -> TransitionClassifier:
+    """A `TransitionClassifier` that is sized for `env`: an id, a function that makes one, or an instance.
+
+    Args:
+        *arguments: `num_particles`. Or, as in the sources: `classifier_network`, `num_particles`,
+            `classifier_entcoeff`, `use_classifier_logsumexp`, `use_reward_logsumexp` and `normalize_observations`.
+        seed: fixes its first weights and its draws.
+        **settings: those of the class. With a `classifier_network`, the defaults are those of `preset="paper"`.
+    """
+    names = _SOURCE_ARGUMENTS if len(arguments) > 1 or (arguments and callable(arguments[0])) else ("num_particles",)
+    if len(arguments) > len(names) or settings.keys() & names[: len(arguments)]:
+        raise UsageError(f"After env come {', '.join(names)}. Give each at most once.")
+    settings.update(zip(names, arguments))
+    if "classifier_network" in settings:
+        settings.setdefault("preset", "paper")
+    classifier = TransitionClassifier(**settings)
     classifier.setup(EnvSource(env).spaces, np.random.default_rng(count(0, least=0).check("seed", seed)))
     return classifier

@@ -41,6 +41,7 @@ class ForwardModel(Discriminator):
 
     learns_from_expert = False
     checkpointed = ("_rng", "_adam")
+    network_methods = ("errors",)
 
     @property
     def needs_actions(self) -> bool:
@@ -60,6 +61,10 @@ class ForwardModel(Discriminator):
         self.params = init_mlp(rng, "forward", widths, output_norm=0.1)
         self._rng = rng
         self._adam = MinibatchAdam(self.loss, self.compile, self.xla)
+
+    def _run_once(self) -> None:
+        states, actions = np.zeros((2, self.spaces.observation.size)), np.tile(self.spaces.action.low, (2, 1))
+        self.get_reward(states, np.clip(actions, -1e6, 1e6), states)
 
     def set_statistics(self, mean: np.ndarray, std: Any) -> None:
         """Standardise observations by these from now on. A deviation of 0 counts as 1."""
@@ -109,4 +114,5 @@ class ForwardModel(Discriminator):
         self.params, self.fixed = under_prefix("params", state), under_prefix("fixed", state)
 
     def close(self) -> None:
+        super().close()
         self._adam.close()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import warnings
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from irl_lib import logger
 from irl_lib.discriminators.network import (
     RUNNING_FILTER_CLIP,
     NetworkDiscriminator,
@@ -13,19 +15,28 @@ from irl_lib.discriminators.network import (
     cross_entropy,
     side_means,
 )
-from irl_lib.envs.spaces import Spaces
+from irl_lib.envs.spaces import Space, Spaces
+from irl_lib.errors import UsageError
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.layers import half_squared_kernels, init_mlp, logit_bernoulli_entropy, mlp
 from irl_lib.nn.ops import Array, Arrays, Ops, TensorFlowOps
 from irl_lib.optim.adam import MinibatchAdam
-from irl_lib.settings import Need, choice, flag, number, optional, positive, when
+from irl_lib.settings import Need, argument, choice, count, flag, number, optional, positive, when
 
 WGAN_WEIGHT_LIMIT = 0.01
 _PENALTY = Need("a gradient_penalty_weight other than 0", lambda part: part.gradient_penalty_weight != 0, at_once=True)
 
 
 class MLPDiscriminator(NetworkDiscriminator):
-    """A network whose logit is high on the expert's transitions. docs/algorithms.md gives each term of the loss."""
+    """A network whose logit is high on the expert's transitions. docs/algorithms.md gives each term of the loss.
+
+    Args:
+        observation_size: make it as the sources do, with no environment. It then sees single states, has the sources'
+            defaults and positional arguments, and gives rewards of the shape (N, 1).
+        scope: its name in the log, with `observation_size`. Each discriminator has a graph of its own.
+        seed: fixes its first weights and its draws, with `observation_size`. Otherwise the learner's seed does.
+        preset: "paper" for the values of the sources' experiments.
+    """
 
     use_rms_filter: bool = flag(
         False, doc="Standardise inputs by the running statistics of both sides, and clip them to ±5."
@@ -51,6 +62,76 @@ class MLPDiscriminator(NetworkDiscriminator):
             needs=_PENALTY,
         )
     )
+
+    paper: ClassVar[dict[str, Any]] = dict(
+        inputs="state",
+        reward="d",
+        hidden_sizes=(128, 128),
+        initializer="uniform",
+        learning_rate=1e-3,
+        num_epochs_per_step=3,
+        batch_size=None,
+        use_expert_filter=False,
+        l2_penalty_weight=0.0,
+        gradient_penalty_weight=0.0,
+        gradient_penalty_target=1.0,
+        gradient_penalty_clip=10.0,
+    )
+    #: The arguments of the sources' class after `observation_size`, and its defaults where they are not `paper`'s.
+    _source_arguments: ClassVar[str] = (
+        "hidden_sizes activation learning_rate scope normalize_obs ent_reg_weight gradient_penalty_weight "
+        "l2_penalty_weight objective use_rms_filter num_epochs_per_step"
+    )
+    _source_defaults: ClassVar[dict[str, Any]] = dict(
+        hidden_sizes=(400, 300), learning_rate=1e-4, l2_penalty_weight=1e-3
+    )
+    _source_size = 0
+    _scope = "discriminator"
+
+    if TYPE_CHECKING:
+        observation_size: int | None = argument(default=None, kw_only=False)
+        scope: str = argument(default="discriminator")
+        seed: int = argument(default=0)
+    else:
+
+        def __init__(self, observation_size: int | None = None, *arguments: Any, **settings: Any) -> None:
+            # A subclass may have a setting of this name.
+            if "observation_size" in self.declared_settings() and observation_size is not None:
+                settings["observation_size"], observation_size = observation_size, None
+            if observation_size is None and not arguments:
+                super().__init__(**settings)
+            else:
+                self._make_as_in_the_sources(observation_size, arguments, settings)
+
+    def _make_as_in_the_sources(self, size: Any, arguments: tuple[Any, ...], settings: dict[str, Any]) -> None:
+        names = self._source_arguments.split()
+        if len(arguments) > len(names) or settings.keys() & names[: len(arguments)]:
+            raise UsageError(f"After observation_size come {', '.join(names)}. Give each at most once.")
+        settings = {**dict(zip(names, arguments)), **settings}
+        self._source_size = self.observation_size = count(None).check("observation_size", size)
+        self._scope = self.scope = settings.pop("scope", self._scope)
+        seed = count(0, least=0).check("seed", settings.pop("seed", 0))
+        if settings.get("preset") is None:
+            settings.pop("preset", None)
+            self._take_settings({**self.paper, **self._source_defaults}, settings)
+        else:
+            super().__init__(**settings)
+        if self.needs_actions:
+            raise UsageError("A discriminator that sees actions takes its sizes from a learner. Omit observation_size.")
+        states, no_actions = (Space({"kind": "Box", "shape": [width]}) for width in (self._source_size, 0))
+        self.setup(Spaces(states, no_actions, 1000), np.random.default_rng(seed))
+
+    @property
+    def has_source_sizes(self) -> bool:
+        return bool(self._source_size)
+
+    def size_for(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        super().size_for(spaces, rng)
+        if self.has_source_sizes:
+            if spaces.observation.size != self._source_size:
+                sizes = f"{self._source_size}, but the environment's observations have {spaces.observation.size} values"
+                raise UsageError(f"observation_size is {sizes}.")
+            self.spaces = spaces
 
     @property
     def _running_clip(self) -> float | None:
@@ -118,12 +199,37 @@ class MLPDiscriminator(NetworkDiscriminator):
         self,
         observations: Any,
         labels: Any,
+        *flags: bool | None,
+        aux_logging: bool | None = None,
         clip_weights: bool | None = None,
-        *,
         actions: Any = None,
         next_observations: Any = None,
     ) -> dict[str, Any]:
-        return self._fit(self.features(observations, actions, next_observations), labels, clip_weights)
+        """Learn from rows labelled 0 (learner) or 1 (expert), in any order. Returns the values to log.
+
+        Args:
+            *flags: `aux_logging` and `clip_weights`, as in the sources. One flag alone is `clip_weights`, with a
+                warning, unless the discriminator was made with `observation_size`.
+            aux_logging: also write the values to `irl_lib.logger`. None does so with `observation_size`.
+            clip_weights: overrides the setting of that name.
+        """
+        if len(flags) > 2:
+            raise TypeError("step takes observations, labels, aux_logging and clip_weights. Name any other argument.")
+        if len(flags) == 1 and clip_weights is None and not self.has_source_sizes:
+            (clip_weights,) = flags
+            if clip_weights is not None:
+                advice = "In the sources it is aux_logging. Name the one that you mean."
+                warnings.warn(f"The third argument of step is taken as clip_weights. {advice}", stacklevel=2)
+        elif flags:
+            aux_logging, clip_weights = (*flags, clip_weights)[:2]
+        stats = self._fit(self.features(observations, actions, next_observations), labels, clip_weights)
+        if self.has_source_sizes if aux_logging is None else aux_logging:
+            logger.log(f"{self._scope}: " + ", ".join(f"{name} {value.round(4)!s}" for name, value in stats.items()))
+        return stats
+
+    def get_reward(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
+        rewards = super().get_reward(observations, actions, next_observations)
+        return rewards[:, None] if self.has_source_sizes else rewards
 
     def _fit(self, features: np.ndarray, labels: Any, clip_weights: bool | None, **columns: np.ndarray) -> Arrays:
         data, indices = self._prepare(features, labels, **columns)

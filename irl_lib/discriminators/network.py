@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irl_lib.discriminators.base import Discriminator
+from irl_lib.discriminators.functions import activation_setting, functions_from_class
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import INITIALIZERS
-from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops
+from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
@@ -44,7 +45,11 @@ def accuracies(ops: Ops, right: Array, labels: Array) -> Arrays:
 
 
 class NetworkDiscriminator(Discriminator):
-    """A subclass writes `init_params`, `logits` and `step`, and makes its optimiser in `setup`."""
+    """A subclass writes `init_params`, `logits` and `step`, and makes its optimiser in `setup`.
+
+    With `uses_tensorflow = True`, `logits` may call TensorFlow itself, and get its weights from `tf.get_variable` or
+    from layers. It then scores in a session.
+    """
 
     inputs: str = choice(
         "state_next",
@@ -55,7 +60,7 @@ class NetworkDiscriminator(Discriminator):
     )
     reward: str = choice(*REWARDS, doc="The reward as a function of D, the probability of the expert.")
     hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
-    activation: str = choice(*ACTIVATIONS, doc="The hidden layers' activation function.")
+    activation: Any = activation_setting()
     initializer: str = choice(
         *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
     )
@@ -78,6 +83,12 @@ class NetworkDiscriminator(Discriminator):
         _adam: MinibatchAdam = argument(init=False)
 
     checkpointed = ("_rng", "_adam")
+    network_methods = ("logits", "gate_logits", "option_logits", "unshaped", "potential")
+
+    def _take_settings(self, defaults: dict[str, Any], given: dict[str, Any]) -> None:
+        super()._take_settings(defaults, functions_from_class(self, given))
+        if callable(self.activation) or getattr(self, "classifier_network", None):
+            vars(self)["uses_tensorflow"] = True
 
     @property
     def needs_actions(self) -> bool:
@@ -109,8 +120,11 @@ class NetworkDiscriminator(Discriminator):
         self._rng = rng
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
-        """The first weights, by name."""
-        raise NotImplementedError
+        """The first weights, by name, apart from those that `logits` asks TensorFlow for."""
+        return self._no_params()
+
+    def _run_once(self) -> None:
+        self.logits(NUMPY, self.params, np.zeros((2, self.input_size), np.float32))
 
     def logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
         """Filtered (N, input_size) rows -> (N,) logits, high for the expert."""
@@ -214,6 +228,7 @@ class NetworkDiscriminator(Discriminator):
         self.filter.set_state(under_prefix("filter", state))
 
     def close(self) -> None:
+        super().close()
         self._adam.close()
 
 

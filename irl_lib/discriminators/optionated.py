@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.discriminators.network import cross_entropy, side_means
 from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
 from irl_lib.nn.layers import init_mlp, mlp
-from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
+from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops
 from irl_lib.nn.options import Gate, hold_frozen, init_options, option_outputs, regrow_gate
 from irl_lib.settings import above_zero, count, flag, number, optional, sizes, when
 from irl_lib.settings.kinds import MOST_OPTIONS
@@ -39,6 +40,7 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
     """`num_options` logits, mixed by a softmax gate on the state, which the policy shares.
 
     `cross_entropy_reweighting=None` means 2K, which weighs the cross-entropy as the single discriminator does.
+    It takes `MLPDiscriminator`'s arguments.
     """
 
     num_options: int = count(2, doc="Options that the gate mixes.", most=MOST_OPTIONS)
@@ -70,7 +72,34 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
     )
     use_gated_trust_region: bool = flag(False, doc="Clip how far the gate may move in a step, by how decided it is.")
 
+    paper: ClassVar[dict[str, Any]] = dict(
+        MLPDiscriminator.paper,
+        hidden_sizes=(64, 64),
+        gate_hidden_sizes=(32, 32),
+        cross_entropy_reweighting=1.0,
+        lambda_s=10.0,
+        lambda_v=1.0,
+        mutual_info_penalty_weight=0.1,
+    )
+    _source_arguments = (
+        "hidden_sizes gate_hidden_sizes activation learning_rate scope normalize_obs ent_reg_weight "
+        "gradient_penalty_weight l2_penalty_weight mutual_info_penalty_weight cv_penalty_weight objective "
+        "num_epochs_per_step num_options lambda_s lambda_v cross_entropy_reweighting use_rms_filter "
+        "use_gated_trust_region use_shared_layer gate_change_penalty uniform_distribution_rescale"
+    )
+    _source_defaults: ClassVar[dict[str, Any]] = dict(
+        gate_hidden_sizes=(128, 128),
+        learning_rate=1e-4,
+        l2_penalty_weight=1e-4,
+        mutual_info_penalty_weight=0.01,
+        num_epochs_per_step=2,
+        cross_entropy_reweighting=2.0,
+        gate_change_penalty=0.1,
+    )
+
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        if callable(self.activation):
+            raise UsageError(f"Samplers run the gate on NumPy, so its activation is one of {', '.join(ACTIVATIONS)}.")
         self.frozen_options = 0
         super().setup(spaces, rng)
 

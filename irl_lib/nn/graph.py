@@ -2,13 +2,37 @@
 
 from __future__ import annotations
 
+import re
+import zlib
 from typing import Any, Callable, NoReturn
 
 import numpy as np
 
+from irl_lib.errors import UsageError
 from irl_lib.nn.backend import has_xla, tensorflow
+from irl_lib.nn.keras_layers import finish_keras_layers, has_keras
 from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import variable_error
+from irl_lib.nn.variables import NewWeights, Trace, weights_from
+from irl_lib.settings import Setting
+
+_device = "cpu"
+
+
+def device_setting(**about: Any) -> Any:
+    """Declare a name that `use_device` takes."""
+    return Setting(
+        "cpu", "cpu, gpu or gpu:N", lambda name: bool(re.fullmatch(r"cpu|gpu(:\d+)?", str(name))), str, **about
+    )
+
+
+def use_device(name: str) -> None:
+    """Put the graphs that this process builds from now on on `cpu`, `gpu` or `gpu:N`.
+
+    A learner calls this before each update, so that its value function and its discriminator follow it.
+    """
+    global _device
+    _device = name
 
 
 class GraphFunction:
@@ -18,25 +42,80 @@ class GraphFunction:
     With `xla`, XLA compiles it for that call's shapes. Since every new shape would compile anew, calls with
     other numbers of rows share one plain graph. `params` has fixed shapes. Batches may vary along the first axis,
     and arrays named `…/indices` along all.
+
+    A variable that `build` asks for is a weight in `params`. The first call adds a missing one to that very dict.
+
+    Args:
+        takes_weights: turn this off if the first argument is something else, such as an optimiser's state. `build` then
+            opens `weights_from` itself, and missing weights raise `NewWeights`.
+        on_cpu: ignore `use_device`.
+        sizing_seed: lets a network ask for new weights, as a loss always may, and fixes their first values.
     """
 
-    def __init__(self, build: Callable[..., Any], xla: bool = False) -> None:
-        self._build = build
-        self._xla = xla
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        xla: bool = False,
+        *,
+        takes_weights: bool = True,
+        on_cpu: bool = False,
+        sizing_seed: int | None = None,
+    ) -> None:
+        self._build, self._xla = build, xla
+        self._takes_weights, self._on_cpu, self._sizing_seed = takes_weights, on_cpu, sizing_seed
         self._graphs: dict[Any, _Graph] = {}
         self._compiled_shapes: Any = None
 
     def __call__(self, *arguments: Arrays) -> Any:
+        try:
+            return self._run(arguments)
+        except NewWeights as new:
+            if not self._takes_weights:
+                raise
+            arguments[0].update(new.weights[""])
+        return self._run(arguments)
+
+    def _run(self, arguments: tuple[Arrays, ...]) -> Any:
         values = [{name: _feedable(argument[name]) for name in sorted(argument)} for argument in arguments]
-        shapes = tuple(tuple((name, array.shape) for name, array in value.items()) for value in values)
-        if self._xla and self._compiled_shapes is None and has_xla():
-            self._compiled_shapes = shapes
-        compiled = shapes == self._compiled_shapes
+        exact = tuple(tuple((name, array.shape) for name, array in value.items()) for value in values)
+        compiled = exact == self._compiled_shapes or (self._xla and self._compiled_shapes is None and has_xla())
+        shapes: Any = exact
         if not compiled:
-            shapes = (shapes[0], *(tuple((name, _free(name, shape)) for name, shape in batch) for batch in shapes[1:]))
+            shapes = (exact[0], *(tuple((name, _free(name, shape)) for name, shape in batch) for batch in exact[1:]))
         if shapes not in self._graphs:
-            self._graphs[shapes] = _Graph(self._build, values, shapes, compiled)
+            self._graphs[shapes] = self._new_graph(values, shapes, compiled)
+            self._compiled_shapes = exact if compiled else self._compiled_shapes
         return self._graphs[shapes].run([array for value in values for array in value.values()])
+
+    def _new_graph(self, values: list[Arrays], shapes: Any, compiled: bool) -> _Graph:
+        tensorflow()
+        seed, trace, had_keras = self._sizing_seed, Trace(self._sizing_seed is not None), has_keras()
+        try:
+            with trace.running():
+                graph = _Graph(self._traced, values, shapes, compiled, "cpu" if self._on_cpu else _device, seed)
+        except Exception:
+            if has_keras() == had_keras:
+                raise
+            # `build` has imported Keras, too late for its layers to find their weights.
+            return self._new_graph(values, shapes, compiled)
+        finally:
+            finish_keras_layers()
+        if trace.requests:
+            # The weights so far stand for the run's seed, and are the same in every process.
+            given = b"".join(array.tobytes() for array in values[0].values())
+            raise NewWeights(trace.draw(zlib.crc32(given) if seed is None else seed))
+        return graph
+
+    def _traced(self, *arguments: Arrays) -> Any:
+        tf = tensorflow()
+        try:
+            with tf.variable_creator_scope(_refuse_variable), weights_from(arguments[0] if self._takes_weights else {}):
+                return tf.nest.map_structure(tf.convert_to_tensor, self._build(*arguments))
+        except (RuntimeError, ValueError) as error:
+            # How TensorFlow 2 and 1 refuse a variable that was made elsewhere.
+            if "capture an EagerTensor" in str(error) or "_ref) must be from the same graph" in str(error):
+                raise variable_error() from error
+            raise
 
     def close(self) -> None:
         """Free the graphs. The next call builds afresh."""
@@ -62,34 +141,44 @@ def _refuse_variable(*_: Any, **__: Any) -> NoReturn:
 
 
 class _Graph:
-    def __init__(self, build: Callable[..., Any], values: list[Arrays], shapes: Any, compiled: bool) -> None:
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        values: list[Arrays],
+        shapes: Any,
+        compiled: bool,
+        device: str,
+        seed: int | None,
+    ) -> None:
         tf = tensorflow()
-
-        def build_without_variables(*arguments: Arrays) -> Any:
-            try:
-                with tf.variable_creator_scope(_refuse_variable):
-                    return tf.nest.map_structure(tf.convert_to_tensor, build(*arguments))
-            except (RuntimeError, ValueError) as error:
-                # How TensorFlow 2 and 1 refuse a variable that was made elsewhere.
-                if "capture an EagerTensor" in str(error) or "_ref) must be from the same graph" in str(error):
-                    raise variable_error() from error
-                raise
-
         graph = tf.Graph()
-        with graph.as_default():
+        graph.seed = seed
+        with graph.as_default(), graph.device(None if device == "cpu" else f"/{device}" + ":0" * (device == "gpu")):
             arguments_ph = [
                 {name: tf.placeholder(value[name].dtype, shape) for name, shape in named}
                 for value, named in zip(values, shapes)
             ]
             if compiled:
-                build_without_variables = tf.function(build_without_variables, autograph=False, jit_compile=True)
-            self._outputs = build_without_variables(*arguments_ph)
-        # One thread keeps sums in one order, and leaves the other cores to the samplers.
-        config = tf.ConfigProto(
-            intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1, device_count={"GPU": 0}
-        )
-        self.session = tf.Session(graph=graph, config=config)
+                build = tf.function(build, autograph=False, jit_compile=True)
+            self._outputs = build(*arguments_ph)
+        self.session = _session(graph, device)
         self._inputs_ph = [placeholder for argument in arguments_ph for placeholder in argument.values()]
 
     def run(self, arrays: list[np.ndarray]) -> Any:
         return self.session.run(self._outputs, dict(zip(self._inputs_ph, arrays)))
+
+
+def _session(graph: Any, device: str) -> Any:
+    tf = tensorflow()
+    # One thread keeps sums in one order, and leaves the other cores to the samplers.
+    threads = {"intra_op_parallelism_threads": 1, "inter_op_parallelism_threads": -1}
+    if device == "cpu":
+        return tf.Session(graph=graph, config=tf.ConfigProto(**threads, device_count={"GPU": 0}))
+    # Some operations have no GPU kernel, and a small network should not claim all of a GPU's memory.
+    config = tf.ConfigProto(**threads, allow_soft_placement=True, gpu_options=tf.GPUOptions(allow_growth=True))
+    session = tf.Session(graph=graph, config=config)
+    gpus = sum(found.device_type == "GPU" for found in session.list_devices())
+    if int(device.partition(":")[2] or 0) >= gpus:
+        session.close()
+        raise UsageError(f"device is '{device}', but TensorFlow finds {gpus} GPUs. Use device='cpu', or check CUDA.")
+    return session

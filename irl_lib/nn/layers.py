@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Callable, Sequence, Tuple
+from typing import Any, Callable, Sequence, Tuple
 
 import numpy as np
 
-from irl_lib.nn.ops import Array, Arrays, Ops
+from irl_lib.nn.backend import tensorflow
+from irl_lib.nn.ops import Array, Arrays, Ops, ops_for
 
 Initializer = Callable[[np.random.Generator, Tuple[int, int]], np.ndarray]
 
 INITIALIZERS = ("normc", "xavier", "uniform")
 
 
-def normc_initializer(std: float = 1.0) -> Initializer:
-    """Gaussian kernels whose columns have the norm `std`."""
+def normc_initializer(std: float = 1.0) -> Callable[..., Array]:
+    """Gaussian kernels whose columns have the norm `std`.
 
-    def draw(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    The result takes `(rng, shape)` and gives an array, or is an initializer for `tf.get_variable` and for layers.
+    """
+
+    def draw(rng: Any = None, shape: Any = None, dtype: Any = None, partition_info: Any = None) -> Array:
+        if not hasattr(rng, "standard_normal"):
+            tf = tensorflow()
+            shape, dtype = (shape, dtype) if rng is None else (rng, shape or dtype)  # TensorFlow passes these first
+            return std * tf.math.l2_normalize(tf.random_normal(shape, dtype=dtype or tf.float32), 0)
         kernel = rng.standard_normal(shape)
         return kernel * std / np.linalg.norm(kernel, axis=0)
 
@@ -58,9 +66,9 @@ def dense(params: Arrays, name: str, x: Array) -> Array:
     return x @ params[f"{name}/kernel"] + params[f"{name}/bias"]
 
 
-def hidden(ops: Ops, params: Arrays, name: str, x: Array, activation: str) -> Array:
-    """Pass x through all the numbered layers of `name`."""
-    activate, index = getattr(ops, activation), 0
+def hidden(ops: Ops, params: Arrays, name: str, x: Array, activation: str | Callable[[Array], Array]) -> Array:
+    """Pass x through all the numbered layers of `name`. `activation` names one of `ops`, or is a function."""
+    activate, index = activation if callable(activation) else getattr(ops, activation), 0
     while f"{name}/{index}/kernel" in params:
         x = activate(dense(params, f"{name}/{index}", x))
         index += 1
@@ -77,6 +85,9 @@ def half_squared_kernels(ops: Ops, params: Arrays) -> Array:
     return sum(0.5 * ops.sum(value * value) for name, value in params.items() if name.endswith("/kernel"))
 
 
-def logit_bernoulli_entropy(ops: Ops, logits: Array) -> Array:
-    """The entropy of a coin with logit f: (1 − σ(f))·f + softplus(−f)."""
+def logit_bernoulli_entropy(ops: Any = None, logits: Array = None) -> Array:
+    """The entropy of a coin with logit f: (1 − σ(f))·f + softplus(−f). `ops` may be left out."""
+    if ops is None or logits is None:
+        logits = ops if logits is None else logits
+        ops = ops_for(logits)
     return ops.sigmoid(-logits) * logits + ops.softplus(-logits)

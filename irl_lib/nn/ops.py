@@ -117,3 +117,8 @@ class TensorFlowOps(Ops):
 
 
 NUMPY = Ops()
+
+
+def ops_for(x: Array) -> Ops:
+    """The operations that suit x: NumPy's for an array or a number, else TensorFlow's."""
+    return NUMPY if isinstance(x, (np.ndarray, np.generic, float, int)) else TensorFlowOps()

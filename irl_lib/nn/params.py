@@ -53,7 +53,8 @@ def flat_gradient(loss: Array, params: Arrays) -> Array:
 def variable_error() -> UsageError:
     """Parameters travel as values, so a variable would silently stay as it is."""
     return UsageError(
-        "A loss uses a tf.Variable, which would never be trained. Add the weights in init_params instead."
+        "A network or a loss uses a tf.Variable, which would never be trained. Ask for the weight with "
+        "tf.get_variable inside it, or add it in init_params."
     )
 
 

@@ -10,6 +10,7 @@ from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
 from irl_lib.nn.params import flatten, gradients, under_prefix, unflatten, unflatten_tensor, with_prefix
+from irl_lib.nn.variables import NewWeights, weights_from
 from irl_lib.optim.adam import Loss, adam_step
 
 #: Arrays for each of the two networks.
@@ -31,7 +32,7 @@ class ActorCriticAdam:
     def __init__(self, qf_loss: Loss, policy_loss: Loss, size: int, compile: bool = True, xla: bool = False) -> None:
         self._losses = {"qf": qf_loss, "policy": policy_loss}
         self._size = size if compile else 1
-        self._function = GraphFunction(self._loop, xla and compile)
+        self._function = GraphFunction(self._loop, xla and compile, takes_weights=False)
         #: For `qf` and `policy`: Adam's `m/…`, `v/…` and `t`, and the weights `target/…`.
         self.state: Pair = {}
 
@@ -41,7 +42,15 @@ class ActorCriticAdam:
         `plan` gives each update its number of `policy_steps` and the share `tau` by which the targets then move.
         `constants` holds `qf_learning_rate`, `policy_learning_rate`, `gradient_clip`, and more for the batches.
         Returns the new parameters, the (updates, batch size) errors, and the sums of each network's statistics.
+        A network's parameters gain any variable that its loss asks for.
         """
+        try:
+            return self._run(params, batches, plan, constants)
+        except NewWeights as new:
+            params = {role: {**params[role], **new.weights.get(role, {})} for role in params}
+        return self._run(params, batches, plan, constants)
+
+    def _run(self, params: Pair, batches: Arrays, plan: Arrays, constants: Arrays) -> tuple[Pair, np.ndarray, Pair]:
         self._like = {role: self._start(role, params[role]) for role in _ROLES}
         vectors = {role: flatten(net) for role, net in self._like.items()}
         updates, errors = len(plan["tau"]), []
@@ -83,7 +92,9 @@ class ActorCriticAdam:
         others = {"qf": ("qf", "theta")} if role == "policy" else {f"target_{r}": (r, "target") for r in _ROLES}
         for prefix, (other, kind) in others.items():
             batch = {**batch, **with_prefix(prefix, under_prefix(kind, nets[other]))}
-        loss, stats = self._losses[role](under_prefix("theta", nets[role]), batch)
+        params = under_prefix("theta", nets[role])
+        with weights_from(params, owner=role):
+            loss, stats = self._losses[role](params, batch)
         return {name: tf.cast(value, tf.float32) for name, value in {**stats, "Loss": loss}.items()}
 
     def _step(self, role: str, nets: Pair, sums: Arrays, batch: Arrays) -> tuple[Arrays, Arrays, Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Tuple
+from typing import Any, Callable, Tuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
 from irl_lib.nn.params import flat_gradient, flatten, unflatten, unflatten_tensor
+from irl_lib.nn.variables import NewWeights, weights_from
 
 Loss = Callable[[Arrays, Arrays], Tuple[Array, Arrays]]
 
@@ -45,7 +46,7 @@ class MinibatchAdam:
     def __init__(self, loss: Loss, compile: bool = True, xla: bool = False) -> None:
         self._loss = loss
         self._compile = compile
-        self._function = GraphFunction(self._loop if compile else self._single, xla)
+        self._function = GraphFunction(self._loop if compile else self._single, xla, takes_weights=False)
         self.moments: Arrays = {}
 
     def run(
@@ -61,8 +62,21 @@ class MinibatchAdam:
 
         `indices` may also be a dict that gives each array of `data` its own, and `learning_rate` a flat vector with
         one for each weight. Weights are clipped to ±`weight_limit` after each update.
-        Returns the new parameters, and the means over the updates of the statistics and of `Loss`.
+        Returns the new parameters, and the means over the updates of the statistics and of `Loss`. The parameters
+        gain any variable that the loss asks for, which learns at the largest of the rates.
         """
+        try:
+            return self._run(params, data, indices, learning_rate, constants, weight_limit)
+        except NewWeights as new:
+            added = new.weights[""]
+        if isinstance(learning_rate, np.ndarray) and learning_rate.ndim:
+            rates = {name: np.full(value.shape, learning_rate.max()) for name, value in added.items()}
+            learning_rate = flatten({**unflatten(learning_rate, params), **rates})
+        return self._run({**params, **added}, data, indices, learning_rate, constants, weight_limit)
+
+    def _run(
+        self, params: Arrays, data: Arrays, indices: Any, learning_rate: Any, constants: Any, weight_limit: float
+    ) -> tuple[Arrays, dict[str, np.ndarray]]:
         theta = flatten(params)
         if self.moments and self.moments["m"].shape != theta.shape:
             self.reset()  # the network has grown
@@ -95,7 +109,8 @@ class MinibatchAdam:
         """One step. Returns the new state, and the statistics as one vector."""
         tf, ops = tensorflow(), TensorFlowOps()
         params = unflatten_tensor(state["theta"], self._like)
-        loss, stats = self._loss(params, {**{name: fixed[name] for name in fixed if name[0] != "_"}, **batch})
+        with weights_from(params):
+            loss, stats = self._loss(params, {**{name: fixed[name] for name in fixed if name[0] != "_"}, **batch})
         stats = {name: tf.cast(value, tf.float32) for name, value in {**stats, "Loss": loss}.items()}
         self._stats_like = {name: np.zeros(value.shape.as_list()) for name, value in stats.items()}
         state = adam_step(state, flat_gradient(loss, params), fixed["_learning_rate"])

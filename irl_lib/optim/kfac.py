@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import Any, Iterable, Sequence
+from typing import Any, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from irl_lib import logger
 from irl_lib.errors import UsageError
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import Array, Arrays
@@ -25,7 +26,7 @@ class KfacOptimizer:
 
     `learning_rate` and `cold_lr` may be tensors. `weight_decay_dict` maps variables, or their names, to the decay
     that their loss has, which is added to the damping. A factor wider than `max_factor_size` keeps only blocks along
-    its diagonal.
+    its diagonal. With `verbose` above 0, the blocks that it finds in a graph are written to `irl_lib.logger`.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class KfacOptimizer:
         weight_decay_dict: dict[Any, float] | None = None,
         async_eigen_decomp: bool = False,
         max_factor_size: int | None = None,
+        verbose: int = 0,
     ) -> None:
+        self.verbose = count(0, least=0).check("verbose", int(verbose) if isinstance(verbose, bool) else verbose)
         self.learning_rate = _rate("learning_rate", learning_rate)
         self.momentum = number(None, 0, 1).check("momentum", momentum)
         if self.momentum == 1:
@@ -67,7 +70,10 @@ class KfacOptimizer:
         self._stats_op: Any = None
 
     def minimize(self, loss: Array, fisher_loss: Array, var_list: Sequence[Any] | None = None) -> Any:
-        """The operation that updates the factors, and then the variables (by default all trainable ones)."""
+        """The operation that updates the factors, and then the variables (by default all trainable ones).
+
+        It can also be unpacked as `(update_op, q_runner)`, as in the sources.
+        """
         tf = tensorflow()
         with _graph_of("loss", loss).as_default():
             variables = list(tf.trainable_variables() if var_list is None else var_list)
@@ -84,6 +90,8 @@ class KfacOptimizer:
             variables = {_name(var): var for var in (tf.trainable_variables() if var_list is None else var_list)}
             factors = kronecker_factors(fisher_loss, variables, self.max_factor_size)
             self._check_decays(variables, factors)
+            if self.verbose:
+                logger.log(f"K-FAC has a block for each of: {', '.join(factors)}.")
 
             def take(*arrays: np.ndarray) -> None:
                 self.apply_stats(tf.nest.pack_sequence_as(factors, arrays))
@@ -109,7 +117,8 @@ class KfacOptimizer:
             rates = [self.learning_rate, self.learning_rate if self.cold_lr is None else self.cold_lr]
             gradients = [tf.zeros_like(var) if grad is None else tf.convert_to_tensor(grad) for grad, var in pairs]
             found = tf.py_func(changes, [*rates, *gradients], [grad.dtype for grad in gradients], name="kfac_step")
-            return tf.group([tf.assign_add(var, change) for (_, var), change in zip(pairs, found)])
+            update = tf.group([tf.assign_add(var, change) for (_, var), change in zip(pairs, found)])
+        return _unpackable(update, _QueueRunner() if self.async_eigen_decomp else None)
 
     def _check_decays(self, names: Iterable[str], blocks: Iterable[str]) -> None:
         for name in self.weight_decay_dict.keys() - set(names):
@@ -148,14 +157,15 @@ class KfacOptimizer:
         if not all(np.isfinite(change).all() for change in changes.values()):
             self._fail("An update was NaN or infinite, and is left out. Check the loss and its inputs.")
             return {name: np.zeros_like(value) for name, value in gradients.items()}
-        self._velocity, self._cold, self.steps = velocity, cold, self.steps + 1
+        self._velocity = {name: np.asarray(value) for name, value in velocity.items()}  # a scalar keeps its type
+        self._cold, self.steps = cold, self.steps + 1
         return changes
 
     def update(self, params: Arrays, gradients: Arrays, factors: Blocks) -> Arrays:
         """`apply_stats` and `compute_changes` at the optimiser's own rates. Returns the new parameters."""
         self.apply_stats(factors)
         changes = self.compute_changes(gradients, self.learning_rate, self.cold_lr)
-        return {name: value + changes[name] for name, value in params.items()}
+        return {name: np.asarray(value + changes[name]) for name, value in params.items()}
 
     def natural_gradient(self, gradients: Arrays) -> Arrays:
         """(A ⊗ G + ε + weight decay)⁻¹·∇ for each block. A parameter that is in none has no curvature."""
@@ -184,6 +194,24 @@ class KfacOptimizer:
         self.steps, self.failures, self._cold = state["steps"], state["failures"], state["cold"]
         self._velocity = state["velocity"]
         self.factors.set_state(state["factors"])
+
+
+class _QueueRunner:
+    """Where the sources have the user start threads for the eigendecompositions. The optimiser starts its own."""
+
+    def create_threads(self, sess: Any, coord: Any = None, daemon: bool = False, start: bool = False) -> list[Any]:
+        """The threads that the user must join: none."""
+        return []
+
+
+def _unpackable(operation: Any, q_runner: _QueueRunner | None) -> Any:
+    """The same `tf.Operation`, which now also unpacks as `(operation, q_runner)`."""
+
+    def both(self: Any) -> Iterator[Any]:
+        return iter((self, q_runner))
+
+    operation.__class__ = type("Operation", (type(operation),), {"__iter__": both, "__slots__": ()})
+    return operation
 
 
 def _graph_of(name: str, loss: Array) -> Any:

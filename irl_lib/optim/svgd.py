@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from irl_lib.errors import UsageError
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import Array, Arrays
 from irl_lib.nn.params import gradients
@@ -45,6 +46,9 @@ class SVGD(MinibatchAdam):
         """A stand-in whose gradient is minus the direction of ascent."""
         tf = tensorflow()
         values, stats = self._log_density(params, batch)
+        for name, value in params.items():
+            if value.shape.as_list()[:1] != values.shape.as_list():
+                raise UsageError(f"'{name}' needs a first axis that runs over the {values.shape[0]} particles.")
         particles = by_particle(params)
         # No particle's J depends on another, so the gradient of the sum holds each one's own.
         direction = by_particle(gradients(tf.reduce_sum(values), params))

@@ -8,26 +8,26 @@ import numpy as np
 
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
-from irl_lib.nn.graph import GraphFunction
-from irl_lib.nn.ops import NUMPY, Arrays, Ops, TensorFlowOps
+from irl_lib.nn.network import Network
+from irl_lib.nn.ops import NUMPY, Arrays, Ops
 from irl_lib.nn.params import flatten, under_prefix, unflatten, with_prefix
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.policies.distributions import Categorical, DiagonalGaussian
 from irl_lib.settings import Part, flag
 
 
-class Policy(Part):
+class Policy(Part, Network):
     """A network from observations to an action distribution. A subclass writes `init_params` and `forward`.
 
-    The learner calls `setup`, so sizes come from the environment.
+    With `uses_tensorflow = True`, `forward` may call TensorFlow itself, and get its weights from `tf.get_variable` or
+    from layers. Samplers then run it in a session. The learner calls `setup`, so sizes come from the environment.
     """
 
     use_ob_rms: bool = flag(True, doc="Standardise observations by their running statistics, and clip them to ±5.")
 
     #: The kinds of action space that the class can serve.
     action_kinds: ClassVar[tuple[str, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
-    #: Set this if `forward` calls TensorFlow itself. Samplers then run it in a session.
-    uses_tensorflow: ClassVar[bool] = False
+    network_methods = ("forward", "trunk", "heads", "option_dists")
     #: What the class can do, from which `irl_lib.algos.core.pairs` tells what it goes with. It gives π(a|s),
     stochastic: ClassVar[bool] = True
     #: its `forward` also gives a `value`,
@@ -57,8 +57,10 @@ class Policy(Part):
         self.ob_rms = RunningMeanStd(spaces.observation.size) if self.use_ob_rms else None
         self.params = {name: np.asarray(value, np.float32) for name, value in self.init_params(rng).items()}
         self._rng = np.random.default_rng(rng.integers(2**32))
-        self._session = GraphFunction(self._forward_in_graph)
         self.reset()
+
+    def _run_once(self) -> None:
+        self.dist_info(np.zeros((2, self.spaces.observation.size), self.row_dtype))
 
     @property
     def memory_size(self) -> int:
@@ -70,8 +72,8 @@ class Policy(Part):
         self._memory = np.zeros((1, self.memory_size), np.float32)
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
-        """The first weights, by name."""
-        raise NotImplementedError
+        """The first weights, by name, apart from those that `forward` asks TensorFlow for."""
+        return self._no_params()
 
     def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
         """The distribution for `inputs["observations"]`, which are filtered (N, size) rows.
@@ -104,10 +106,7 @@ class Policy(Part):
 
     def evaluate_inputs(self, inputs: Arrays) -> Arrays:
         """`forward` with the current weights, from NumPy arrays to NumPy arrays."""
-        return self._session(self.params, inputs) if self.uses_tensorflow else self.forward(NUMPY, self.params, inputs)
-
-    def _forward_in_graph(self, params: Arrays, inputs: Arrays) -> Arrays:
-        return self.forward(TensorFlowOps(), params, inputs)
+        return self.forward(NUMPY, self.params, inputs)
 
     def noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
         """The randomness of that many steps in one environment: (steps, …)."""
@@ -162,6 +161,9 @@ class Policy(Part):
             self.set_state(weights)
         else:
             self.set_param_values(weights)
+
+    def scale_to_actions(self, actions: np.ndarray, loose_bounds: bool = False) -> None:
+        """Take the units of the outputs from an expert's (N, …) actions. Only a Gaussian policy has such units."""
 
     def set_external_values(self, values: Any) -> None:
         """Take what a discriminator shares. Only a gated policy has a use for it."""

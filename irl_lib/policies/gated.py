@@ -80,7 +80,7 @@ class GatedMLPPolicy(MLPPolicy):
             self.gate = Gate({**self.gate.arrays, **layer}, self.gate.activation)
         else:
             self.params.update(layer)
-        self._session.close()
+        self._close_sessions()
 
     def get_state(self) -> Arrays:
         gate = with_prefix(f"external/{self.gate.activation}", self.gate.arrays) if self.gate else {}

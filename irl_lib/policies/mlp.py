@@ -3,29 +3,56 @@
 from __future__ import annotations
 
 import math
-from typing import ClassVar
+import zlib
+from typing import Any, ClassVar
 
 import numpy as np
 
 from irl_lib.envs.spaces import Spaces
+from irl_lib.errors import UsageError
 from irl_lib.nn.layers import INITIALIZERS, init_mlp, mlp
 from irl_lib.nn.ops import ACTIVATIONS, Array, Arrays, Ops
+from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import LOGITS, LOGSTD, MU
-from irl_lib.settings import Need, choice, flag, positive, sizes
+from irl_lib.settings import Need, choice, count, flag, optional, positive, sizes
 
 OUTPUT_NORM = 0.01
 BOX_ACTIONS = Need("Box actions", lambda policy: policy.spaces.action.kind == "Box")
+# Actions whose largest size is within this factor of 1 need no units of their own.
+_USUAL_SIZE_FACTOR = 4
+# Bounds that are this many times as wide as the expert's actions say nothing about their scale.
+_LOOSE_BOUNDS_FACTOR = 10
 
 
 class MLPPolicy(Policy):
     """The network that both policies have."""
 
     hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
+    hid_size: int | None = optional(count(None, doc="One width for all hidden layers, in place of `hidden_sizes`."))
+    num_hid_layers: int | None = optional(
+        count(
+            None, least=0, most=1000, doc="How many hidden layers of one width there are, in place of `hidden_sizes`."
+        )
+    )
     activation: str = choice(*ACTIVATIONS, doc="The hidden layers' activation function.")
     initializer: str = choice(
         *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
     )
+
+    @classmethod
+    def implied_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        declared = cls.declared_settings()
+        width, depth, widths = (
+            declared[name].check(name, given.get(name, declared[name].default))
+            for name in ("hid_size", "num_hid_layers", "hidden_sizes")
+        )
+        if width is None and depth is None:
+            return {}
+        implied = (width or max(widths, default=64),) * (len(widths) if depth is None else depth)
+        if "hidden_sizes" in given and widths != implied:
+            raise UsageError("hid_size and num_hid_layers say the same as hidden_sizes. Give either, not both.")
+        return {"hidden_sizes": implied}
 
     def _widths(self) -> list[int]:
         return [self.spaces.observation.size, *self.hidden_sizes, self.distribution.size]
@@ -50,6 +77,7 @@ class GaussianMLPPolicy(MLPPolicy):
     """A diagonal Gaussian for Box actions. log σ is a free vector, or with `gaussian_fixed_var=False` an output.
 
     With `scale_to_bounds`, the network's outputs and `init_std` are in units in which the action space is ±1.
+    Where it has no bounds, `scale_to_actions` takes those units from an expert.
     """
 
     gaussian_fixed_var: bool = flag(
@@ -69,10 +97,61 @@ class GaussianMLPPolicy(MLPPolicy):
         super().setup(spaces, rng)
         low, high = spaces.action.low, spaces.action.high
         # Some environments write "unbounded" as the largest float.
-        bounded = self.scale_to_bounds & (high > low) & (high < 1e6) & (low > -1e6)
-        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        self._centre, self._radius = ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
+        self._unbounded = (high >= 1e6) | (low <= -1e6)
+        scaled = self.scale_to_bounds & (high > low) & ~self._unbounded
+        low, high = np.where(scaled, low, -1), np.where(scaled, high, 1)
+        self._units_of_bounds = {"centre": (high + low) / 2, "radius": (high - low) / 2}
+        self._use_units({})
+
+    def _finish_setup(self, rng: np.random.Generator) -> None:
+        super()._finish_setup(rng)
+        self._first_weights = self._checksums()
+
+    def _checksums(self) -> dict[str, int]:
+        return {name: zlib.crc32(np.asarray(value).tobytes()) for name, value in self.params.items()}
+
+    def _use_units(self, own: Arrays) -> None:
+        """`own` holds a `centre` and a `radius` for each column, or nothing for those of the bounds."""
+        self._own_units, units = own, own or self._units_of_bounds
+        self._centre, self._radius = units["centre"].astype(np.float32), units["radius"].astype(np.float32)
         self._scaled = bool(self._centre.any() or (self._radius != 1).any())
+        self._close_sessions()
+
+    @property
+    def action_radius(self) -> np.ndarray:
+        """For each column of the action, how far an output of 1 moves it."""
+        return self._radius
+
+    def scale_to_actions(self, actions: np.ndarray, loose_bounds: bool = False) -> None:
+        """Make the range of an expert's (N, …) actions ±1 in the unbounded columns, unless it is about that already.
+
+        With `loose_bounds`, also in the columns whose bounds are over ten times as wide as that range.
+        A policy that has trained or been loaded keeps its units, since its weights fit no others.
+        """
+        is_new = all(self._first_weights.get(name) == checksum for name, checksum in self._checksums().items())
+        if not (is_new and self.scale_to_bounds and self.spaces.action.kind == "Box"):
+            return
+        low, high = np.quantile(np.reshape(actions, (len(actions), -1)).astype(float), [0.001, 0.999], axis=0)
+        size = np.maximum(-low, high)
+        # An expert that hardly varies still needs noise enough to be found.
+        radius = np.maximum((high - low) / 2, size / _LOOSE_BOUNDS_FACTOR)
+        unusual = (size > _USUAL_SIZE_FACTOR) | (size < 1 / _USUAL_SIZE_FACTOR)
+        loose = loose_bounds & (_LOOSE_BOUNDS_FACTOR * radius < self._units_of_bounds["radius"])
+        taken = np.where(self._unbounded, unusual, loose) & (size > 0)
+        if taken.any():
+            centre = np.where(taken, (high + low) / 2, self._centre)
+            self._use_units({"centre": centre, "radius": np.where(taken, radius, self._radius)})
+
+    def get_state(self) -> Arrays:
+        return {**super().get_state(), **with_prefix("action_units", self._own_units)}
+
+    def set_state(self, state: Arrays) -> None:
+        super().set_state(state)
+        units = under_prefix("action_units", state)
+        if not all(
+            np.array_equal(units.get(name, ()), self._own_units.get(name, ())) for name in self._units_of_bounds
+        ):
+            self._use_units(units)
 
     def _widths(self) -> list[int]:
         *widths, size = super()._widths()

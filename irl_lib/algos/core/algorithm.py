@@ -19,7 +19,8 @@ from irl_lib.algos.core.trained_gate import TrainedGate
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Space, Spaces
-from irl_lib.logger import Logger
+from irl_lib.logger import TrainingLogger
+from irl_lib.nn.graph import device_setting, use_device
 from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import under_prefix
 from irl_lib.policies import (
@@ -110,6 +111,7 @@ class Algorithm(Model, Part):
         doc="Numbers in the environment's `info` to log, each as its mean over steps and over episodes' last steps."
     )
     checkpoint_seconds: float = number(120.0, doc="Seconds between checkpoints in a run's folder.")
+    device: str = device_setting(doc="Where the updates run: cpu, gpu or gpu:N. Samplers always use the CPU.")
 
     #: The policies that it takes if the user gives none, in order of preference.
     policy_classes: ClassVar[tuple[type[Policy], ...]] = (
@@ -150,8 +152,9 @@ class Algorithm(Model, Part):
         from_preset = preset_for(type(self), self._preset.get("algo", {}), settings)
         with from_file(from_preset):
             super().__init__(**settings, **from_preset)
+        use_device(self.device)
         self.spaces = source.spaces
-        self.logger = Logger()
+        self.logger = TrainingLogger()
         self.samplers = self.make_samplers(source)
         self.rng = random_stream(self.seed, Stream.UPDATES)
         self.iteration = 0
@@ -322,6 +325,7 @@ class Algorithm(Model, Part):
 
     def begin_iteration(self) -> None:
         """Start the clock if it is not running, and set `progress`."""
+        use_device(self.device)
         earlier: Any = self.history[-1].get("ElapsedSeconds", 0) if self.history else 0
         self._started = self._started or time.perf_counter() - earlier
         start, end = self._budget or (self.total_timesteps, np.inf)

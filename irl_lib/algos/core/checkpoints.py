@@ -20,7 +20,7 @@ from irl_lib.state import restore, snapshot
 #: The settings that do not decide what has been learned, so that `load` may change them.
 CHANGEABLE = (
     *("workers", "n_envs", "n_actors", "learner_process", "step_timeout", "max_restarts"),
-    *("eval_every", "eval_episodes", "checkpoint_seconds"),
+    *("eval_every", "eval_episodes", "checkpoint_seconds", "device"),
 )
 _CLASSES = ("algo", "policy", "value_function", "discriminator")
 # An imitation run only logs the environment's reward, so that may be anything.
@@ -97,7 +97,7 @@ def restore_model(
 
 
 def _settings(saved: dict[str, Any], unsaved: list[str], changes: dict[str, Any]) -> dict[str, Any]:
-    free = [name for name in CHANGEABLE if f"algo.{name}" in saved]
+    free = [name for name in CHANGEABLE if f"algo.{name}" in saved or name == "device"]
     open_keys = [*unsaved, *_CLASSES, *(f"algo.{name}" for name in free)]
     keys = {name: key for key in open_keys for name in (key.rpartition(".")[2], key)}
     for name, value in changes.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
+from irl_lib.nn.graph import use_device
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.state import snapshot
 from irl_lib.workers.tasks import LearnerResult, Worker
@@ -22,6 +23,7 @@ class Learner(Worker):
         """`clock` holds the loop's counters and settings, which a learner in a process would not see change."""
         algo, given = self._algo, [set(path) for path in paths]
         vars(algo).update(clock)
+        use_device(algo.device)
         for _ in range(train_steps):
             stats = algo.learn_paths(paths)
         # Only now, so that the update sees the filter that the batch was sampled with.

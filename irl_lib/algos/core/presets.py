@@ -25,6 +25,8 @@ _DEPENDS_ON = {
 
 def still_applies(name: str, given: dict[str, Any]) -> bool:
     """Whether a preset's value goes with the settings that the user gave the same part."""
+    if name == "hidden_sizes" and (given.get("hid_size") or given.get("num_hid_layers") is not None):
+        return False
     switch, needed = _DEPENDS_ON.get(name, ("", None))
     return given.get(switch, needed) == needed
 

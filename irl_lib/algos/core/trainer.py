@@ -116,8 +116,7 @@ class RewardTrainer(Trainer, RewardSource):
     def _take_parts(self, parts: Assembly) -> None:
         self.discriminator: Any = parts.make("discriminator")
         self.algo.check_reward(self.discriminator)
-        if not hasattr(self.discriminator, "spaces"):
-            self.discriminator.setup(self.algo.spaces, random_stream(self.algo.seed, Stream.REWARD))
+        self.discriminator.size_for(self.algo.spaces, random_stream(self.algo.seed, Stream.REWARD))
         super()._take_parts(parts)
 
     def step(self) -> tuple[int, list[Path]]:

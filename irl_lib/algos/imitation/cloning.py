@@ -20,8 +20,6 @@ _BLOCKS = 100
 _ROUND_UPDATES = 200
 # Where the data can be fitted exactly, the error falls for ever, by less and less.
 _LEAST_GAIN = 0.01
-# A filter that has counted this many rows no longer moves.
-_FROZEN_COUNT = 1e15
 _CLONES = Need("warm_start=True, or a method that clones", lambda method: method.clones, at_once=True)
 
 
@@ -207,9 +205,7 @@ class Cloner:
     def _fix_filter(self, observations: np.ndarray) -> None:
         """The weights fit only the filter that they were trained with, so it stays the expert's for good."""
         if self.policy.ob_rms:
-            mean, var = observations.mean(axis=0, dtype=float), observations.var(axis=0, dtype=float)
-            # Nothing is learned about a constant column, so it must not be blown up when it does move.
-            self.policy.ob_rms.set_state({"count": _FROZEN_COUNT, "mean": mean, "var": np.where(var > 1e-8, var, 1.0)})
+            self.policy.ob_rms.freeze(observations)
 
     def close(self) -> None:
         """Free the graph."""

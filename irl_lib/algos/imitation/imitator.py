@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import Any, ClassVar
 
+import numpy as np
+
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.trainer import Trainer
@@ -48,6 +50,15 @@ class Imitator(Trainer, CloningSettings):
         self.experts: list[Path] = experts
         self.expert_return: float | None = None
         super().__init__(env, env_kwargs=env_kwargs, preset=preset, **settings)
+        self._scale_policy()  # only now, since a method may swap the policy for a gated one
+
+    def _scale_policy(self) -> None:
+        """Unbounded actions have no scale but the expert's. Even a method that needs no actions takes that."""
+        size = self.algo.spaces.action.size
+        actions = [path["actions"] for path in self.experts if isinstance(path.get("actions"), np.ndarray)]
+        rows = [each.reshape(-1, size) for each in actions if each.dtype.kind in "fi" and each.size == len(each) * size]
+        if rows and all(np.isfinite(each).all() for each in rows):
+            self.algo.policy.scale_to_actions(np.concatenate(rows))
 
     @property
     def needs_demonstrations(self) -> bool:

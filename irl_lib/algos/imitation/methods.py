@@ -14,25 +14,6 @@ from irl_lib.discriminators.bayesian import TransitionClassifier
 _PAPER_TRAINER = dict(
     train_discriminator_first=False, normalize_rewards=False, absorbing_states=False, max_gate_kl=None
 )
-_PAPER_OPTIONGAN = dict(
-    inputs="state",
-    reward="d",
-    hidden_sizes=(64, 64),
-    initializer="uniform",
-    learning_rate=1e-3,
-    num_epochs_per_step=3,
-    batch_size=None,
-    use_expert_filter=False,
-    l2_penalty_weight=0.0,
-    gradient_penalty_weight=0.0,
-    gradient_penalty_target=1.0,
-    gradient_penalty_clip=10.0,
-    gate_hidden_sizes=(32, 32),
-    cross_entropy_reweighting=1.0,
-    lambda_s=10.0,
-    lambda_v=1.0,
-    mutual_info_penalty_weight=0.1,
-)
 _WIDE = dict(hidden_sizes=(128, 128))
 
 
@@ -51,7 +32,7 @@ class Method(AdversarialTrainer):
 
     name = "adversarial"
     takes_parts = False
-    paper: ClassVar[Parts] = {"trainer": _PAPER_TRAINER, "discriminator": _PAPER_OPTIONGAN}
+    paper: ClassVar[Parts] = {"trainer": _PAPER_TRAINER, "discriminator": OptionatedMLPDiscriminator.paper}
 
     def __init__(
         self,
@@ -72,7 +53,7 @@ class GAIL(Method):
     discriminator_class = MLPDiscriminator
     paper: ClassVar[Parts] = {
         "trainer": _PAPER_TRAINER,
-        "discriminator": {**_PAPER_OPTIONGAN, **_WIDE},
+        "discriminator": {**OptionatedMLPDiscriminator.paper, **_WIDE},
         "policy": _WIDE,
         "value_function": _WIDE,
     }
@@ -96,19 +77,7 @@ class BayesianGAIL(Method):
 
     name = "bgail"
     discriminator_class = TransitionClassifier
-    paper: ClassVar[Parts] = {
-        "trainer": _PAPER_TRAINER,
-        "discriminator": dict(
-            num_particles=5,
-            hidden_sizes=(100, 100),
-            learning_rate=0.01,
-            num_epochs_per_step=5,
-            batch_size=None,
-            classifier_entcoeff=1e-3,
-            use_expert_filter=False,
-            gradient_penalty_weight=0.0,
-        ),
-    }
+    paper: ClassVar[Parts] = {"trainer": _PAPER_TRAINER, "discriminator": TransitionClassifier.paper}
 
 
 class AIRL(Method):

@@ -13,7 +13,7 @@ from irl_lib.algos.rl.actor import Actor, ActorResult, ActorTask, Briefing, Grad
 from irl_lib.algos.rl.estimators import PolicyEstimator, ValueEstimator
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
-from irl_lib.logger import Logger
+from irl_lib.logger import TrainingLogger
 from irl_lib.nn.ops import Array, Arrays
 from irl_lib.optim.schedules import final_decay
 from irl_lib.policies.actor_critic import ActorCriticPolicy
@@ -275,6 +275,8 @@ class A3C(Algorithm):
                     f"The {name.lower()} loss of {source} or its gradient is NaN or infinite in iteration "
                     f"{self.iteration + 1}. The weights are those from before it."
                 )
+        if result.new_weights:
+            self.policy.params = {**result.new_weights, **self.policy.params}
         for estimator, gradient, rate in parts.values():
             estimator.apply_gradients(gradient, rate * self.step_scale(), self.rmsprop_decay, self.rmsprop_epsilon)
 
@@ -289,7 +291,7 @@ class A3C(Algorithm):
 
     def __getstate__(self) -> dict[str, Any]:
         """What goes to an actor: everything but the means to sample, update and write."""
-        return {**vars(self), **dict.fromkeys(_LEFT_BEHIND), "logger": Logger()}
+        return {**vars(self), **dict.fromkeys(_LEFT_BEHIND), "logger": TrainingLogger()}
 
 
 def _summary(updates: list[Stats]) -> Stats:

@@ -41,6 +41,8 @@ class ActorResult(NamedTuple):
     stats: dict[str, Any]
     paths: Sequence[Path] = ()
     messages: Sequence[str] = ()
+    #: The first values of any variables that the losses have just asked for. The gradients cover them.
+    new_weights: Arrays | None = None
 
 
 class Gradients:
@@ -55,8 +57,11 @@ class Gradients:
         if key != self._key:
             self.close()
             self._key = key
-        policy_gradient, value_gradient, stats = self._function(algo.policy.params, batch)
-        return ActorResult(policy_gradient, value_gradient, {**stats, **algo.logger.take_row()})
+        params = dict(algo.policy.params)
+        policy_gradient, value_gradient, stats = self._function(params, batch)
+        new = {name: params[name] for name in params.keys() - algo.policy.params.keys()}
+        algo.policy.params = params
+        return ActorResult(policy_gradient, value_gradient, {**stats, **algo.logger.take_row()}, new_weights=new)
 
     def _build(self, params: Arrays, batch: Arrays) -> tuple[Array, Array, Arrays]:
         policy_loss, policy_stats = self._algo.loss(params, batch)

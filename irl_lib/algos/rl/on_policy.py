@@ -14,7 +14,7 @@ from irl_lib.algos.core.reward_source import RewardSource
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError, WorkerError
-from irl_lib.logger import Logger
+from irl_lib.logger import TrainingLogger
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.nn.params import with_prefix
@@ -253,7 +253,7 @@ class OnPolicyAlgorithm(Algorithm):
     def __getstate__(self) -> dict[str, Any]:
         """What goes to a learner process: everything but the means to sample and write."""
         left_behind = dict.fromkeys(("samplers", "after_update", "_learner", "_unlogged"))
-        return {**vars(self), **left_behind, "logger": Logger(), "_trained_gate": type(self._trained_gate)()}
+        return {**vars(self), **left_behind, "logger": TrainingLogger(), "_trained_gate": type(self._trained_gate)()}
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -132,7 +132,7 @@ class PPO(OnPolicyAlgorithm):
         indices = shuffled_minibatches(self.rng, len(batch["actions"]), self.optim_batchsize, self.optim_epochs)
         constants = {"clip_range": self.clip_param * scale}
         params, stats = self._adam.run(params, batch, indices, self._learning_rates() * scale, constants)
-        policy.params = {name: params[name] for name in policy.params}
+        policy.params = {name: value for name, value in params.items() if not name.startswith(f"{_VALUE}/")}
         if self._trains_values:
             self.value_function.params = under_prefix(_VALUE, params)
         dist = policy.evaluate_inputs(batch)

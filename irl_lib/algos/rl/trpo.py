@@ -123,8 +123,8 @@ class TRPO(OnPolicyAlgorithm):
 
     def _update(self, batch: Arrays, max_kl: float) -> dict[str, Any]:
         params = self.policy.params
-        old = flatten(params)
         gradient, old_loss, old_stats = self._gradient(params, batch)
+        old = flatten(params)  # only now, since the first call adds any variables of the loss
         if not np.isfinite(np.append(gradient, old_loss)).all():
             message = f"{type(self).__name__}.loss or its gradient is NaN or infinite, so the update was rejected."
             self.logger.log(message)
