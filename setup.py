@@ -37,13 +37,16 @@ setup(
         "mpi": ["mpi4py"],
         "video": ["gymnasium[classic-control]", "imageio-ffmpeg"],
         "pyarrow": ["pyarrow"],
+        "zarr": ["zarr"],
         # The CartPole of gym 0.23 imports pygame.
         "test": [
             "hypothesis",
+            "joblib",
             "psutil",
             "pygame; python_version < '3.8'",
             "pytest",
             "pytest-xdist",
+            "zarr",
             *(
                 f"{name}; python_version >= '3.8' and os_name == 'posix'"
                 for name in ("imageio-ffmpeg", "mpi4py", "mpich")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import shlex
 import warnings
 from typing import Any
 
@@ -15,35 +16,81 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or the id of a local Minari dataset")
     parser.add_argument("--env", help="check the demonstrations against this environment")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--tree", action="store_true", help="only print the file's keys and shapes, and a --fields to try"
+    )
     add_demo_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.demos.describe import describe
+    from irl_lib.demos.tree import UnknownLayout
 
     if args.env_kwargs and not args.env:
         raise UsageError("--env-kwargs needs --env.")
-    paths = load_expert_rollouts(args.paths, **demo_options(args))
+    if args.tree:
+        if args.env or demo_options(args):
+            raise UsageError("--tree shows a file as it is, so it takes neither --env nor options that pick from it.")
+        _print_trees(args.paths, args.json)
+        return
+    spaces = _spaces(args.env, args.env_kwargs) if args.env else None
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            paths = load_expert_rollouts(args.paths, **demo_options(args), time_limit=spaces and spaces.max_pathlength)
+    except UnknownLayout as error:
+        _print_trees([error.source], args.json)
+        raise
+    notes = _give([str(warning.message) for warning in caught if warning.category is UserWarning])
     summary = describe(paths)
-    if args.env:
-        summary.update(env=args.env, warnings=_check(paths, args.env, args.env_kwargs))
-        for text in summary["warnings"]:
-            warnings.warn(text, stacklevel=1)
+    if spaces:
+        notes += _give(_check(paths, spaces))
+        summary["env"] = args.env
+    summary["warnings"] = notes
     print(json.dumps(summary) if args.json else _as_text(summary))
 
 
-def _check(paths: list[dict[str, Any]], env: str, env_kwargs: dict[str, Any] | None) -> list[str]:
-    from irl_lib.demos.transitions import to_transitions
+def _give(notes: list[str]) -> list[str]:
+    for text in notes:
+        warnings.warn(text, stacklevel=1)
+    return notes
+
+
+def _spaces(env: str, env_kwargs: dict[str, Any] | None) -> Any:
     from irl_lib.envs.source import EnvSource
 
-    spaces = EnvSource(env, env_kwargs).spaces
+    return EnvSource(env, env_kwargs).spaces
+
+
+def _check(paths: list[dict[str, Any]], spaces: Any) -> list[str]:
+    from irl_lib.demos.checks import check_against
+    from irl_lib.demos.transitions import to_transitions
+
     notes = []
     for has_actions in (True, False):
         group = [path for path in paths if ("actions" in path) == has_actions]
         if group:
             notes += to_transitions(group, spaces, need_actions=has_actions, need_next=False).warnings
-    return notes
+    return notes + check_against(paths, spaces)
+
+
+def _print_trees(names: list[str], as_json: bool) -> None:
+    """For a folder, that of its first file."""
+    from irl_lib.demos.files import outline_of
+
+    outlines = [outline_of(name) for name in names]
+    if as_json:
+        print(
+            json.dumps(
+                {"trees": [{"file": file, "tree": lines, "fields": fields} for file, (lines, fields) in outlines]}
+            )
+        )
+        return
+    for file, (lines, fields) in outlines:
+        print("\n".join([file + lines[0], *lines[1:]]))
+        if fields:
+            print(f"A guess to start from: --fields {' '.join(map(shlex.quote, fields))}")
 
 
 def _as_text(summary: dict[str, Any]) -> str:

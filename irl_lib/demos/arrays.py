@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from irl_lib.demos.layouts import to_paths
+from irl_lib.demos.checks import check_split
+from irl_lib.demos.layouts import find_paths
 from irl_lib.demos.paths import Path, naming
+from irl_lib.demos.reading import Reading
 from irl_lib.demos.selection import positive
 
 
@@ -20,6 +22,8 @@ def rollouts_from_arrays(
     episode_ends: Any = None,
     episode_lengths: Any = None,
     episode_length: int | None = None,
+    environments: int | None = None,
+    split_at_jumps: bool = False,
 ) -> list[Path]:
     """Make paths of flat arrays with a row per step, or of lists with an array per episode.
 
@@ -27,9 +31,10 @@ def rollouts_from_arrays(
 
     Args:
         terminated, truncated: a flag for each step or each episode. Flat arrays are split wherever one is set.
-        episode_ends: for flat arrays, a flag for each step, set at an episode's last.
+        episode_ends: for flat arrays, a flag for each step, set at an episode's last, or the rows' numbers.
         episode_lengths: the number of steps of each episode.
         episode_length: the number of steps after which an episode ends at the latest.
+        environments, split_at_jumps: as for `load_expert_rollouts`.
     """
     fields = {
         "observations": observations,
@@ -41,6 +46,14 @@ def rollouts_from_arrays(
         "episode_ends": episode_ends,
         "episode_lengths": episode_lengths,
     }
-    episode_length = positive(episode_length, "episode_length")
+    reading = Reading(
+        episode_length=positive(episode_length, "episode_length"),
+        environments=positive(environments, "environments"),
+        split_at_jumps=split_at_jumps,
+        source="arrays",
+    )
     with naming("arrays"):
-        return to_paths(fields, "arrays", episode_length)
+        paths = find_paths(fields, reading)
+    check_split(paths, reading)
+    reading.warn()
+    return paths

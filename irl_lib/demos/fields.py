@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Iterable, Mapping
-
-from irl_lib.errors import DemonstrationError
+from typing import Any, Iterable
 
 # Within a field, the earlier name wins.
 _NAMES = {
     "observations": "observations observation obs ob obs_b_t_do states state",
-    "next_observations": "next_observations next_observation next_obs next_ob next_states next_state obs_next",
+    "next_observations": "next_observations next_observation next_obs next_ob next_states next_state obs_next new_obs",
     "actions": "actions action acts act acs ac a_b_t_da",
     # A learner's path keeps the environment's reward in `true_rewards`.
-    "rewards": "true_rewards rewards reward rews rew r_b_t",
-    "terminated": "terminated terminations termination terminals",
-    "truncated": "truncated truncations truncation timeouts timeout",
+    "rewards": "true_rewards rewards reward rews rew r_b_t next.reward",
+    "terminated": "terminated terminations termination terminals terminateds is_terminal",
+    "truncated": "truncated truncations truncation timeouts timeout truncateds",
     # These are also set at a time limit, so alone they do not say how an episode ended.
-    "done": "dones done terminal",
-    "episode_ends": "episode_ends episode_end episode_terminals",
-    "episode_starts": "episode_starts episode_start",
-    "episode_ids": "episode_ids episode_id episode episode_index",
-    "episode_lengths": "episode_lengths len_b lens lengths ep_lens",
+    "done": "dones done terminal next.done",
+    "not_done": "not_done not_dones",
+    "episode_ends": "episode_ends episode_end episode_terminals dones_float is_last",
+    "episode_starts": "episode_starts episode_start is_first",
+    "step_type": "step_type step_types",
+    "episode_ids": "episode_ids episode_id episode episode_index eps_id",
+    "episode_lengths": "episode_lengths len_b lens lengths ep_lens traj_lengths path_lengths",
     "episode_returns": "episode_returns ep_rets rets episode_return",
     "indices": "indices",
     "timesteps": "timesteps",
@@ -31,6 +31,13 @@ FIELDS = {name: field for field, names in _NAMES.items() for name in names.split
 _RANKS = {name: rank for rank, name in enumerate(FIELDS)}
 _MAX_LISTED = 12
 
+OBSERVATIONS = ("observations", "next_observations")
+#: The first three may also be given once for each episode.
+FLAGS = ("terminated", "truncated", "done", "episode_ends", "episode_starts", "not_done")
+MARKERS = (*FLAGS, "step_type", "episode_ids", "episode_lengths", "indices", "timesteps")
+#: These may stand apart from the arrays that they describe, as in the `meta` group of Diffusion Policy's files.
+SHARED = ("episode_ends", "episode_starts", "episode_lengths", "indices")
+
 
 def find_fields(keys: Iterable[Any]) -> dict[str, Any]:
     """For each field that `keys` name, its key."""
@@ -38,19 +45,15 @@ def find_fields(keys: Iterable[Any]) -> dict[str, Any]:
     return {FIELDS[key.lower()]: key for key in sorted(known, key=lambda key: -_RANKS[key.lower()])}
 
 
-def read_fields(data: Mapping[Any, Any]) -> dict[str, Any]:
-    """The known arrays of `data` under our names. The others, such as `infos`, are never read."""
-    fields = {field: data[key] for field, key in find_fields(data).items()}
-    fields = {field: value for field, value in fields.items() if value is not None}
-    if "observations" not in fields:
-        raise unknown_layout(data)
-    return fields
-
-
-def unknown_layout(
-    keys: Iterable[Any], kind: str = "keys", names: str = "'observations', 'obs' or 'state'"
-) -> DemonstrationError:
-    return DemonstrationError(f"unknown layout, with the {kind} {listing(keys)}. Name the observations {names}.")
+def field_in(name: str) -> tuple[str | None, tuple[str, ...]]:
+    """The field that a longer name mentions, and its other words: run1_actions holds the actions of run 1."""
+    words = re.findall(r"[a-z]+|[0-9]+", name.lower())
+    for width in (2, 1):
+        for index in range(len(words) - width + 1):
+            known = "_".join(words[index : index + width])
+            if known in FIELDS and known not in ("episode", "timesteps"):  # as in episode_3
+                return FIELDS[known], (*words[:index], *words[index + width :])
+    return None, tuple(words)
 
 
 def listing(names: Iterable[Any]) -> str:

@@ -1,57 +1,90 @@
-"""Choosing the reader for each file or folder, by what it holds."""
+"""From the names that a user gives to paths: the files in folders, and those that belong together."""
 
 from __future__ import annotations
 
+import collections
 import os
 import re
 from contextlib import ExitStack, contextmanager
 from typing import Any, Iterator
 
-import numpy as np
-
-from irl_lib.demos.fields import FIELDS, natural_order
-from irl_lib.demos.layouts import to_paths
-from irl_lib.demos.limits import check_size
+from irl_lib.demos import containers, records
+from irl_lib.demos.fields import field_in, listing, natural_order
+from irl_lib.demos.layouts import find_paths
+from irl_lib.demos.limits import MAX_DEPTH, check_depth
+from irl_lib.demos.outline import Outline, outline, suggest_for_array
 from irl_lib.demos.paths import Path, naming
-from irl_lib.demos.readers import arrow, hdf5, minari, npz, pickles, table
+from irl_lib.demos.readers import json_text, minari, table
+from irl_lib.demos.reading import Reading
+from irl_lib.demos.tree import Block, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
-_PICKLES = (".pkl", ".pickle", ".p")
-_BINARY = (".npz", ".npy", ".h5", ".hdf5", ".arrow", ".parquet")
-_SUFFIXES = (*_PICKLES, *_BINARY, ".csv", ".tsv")
-_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
-# How protocols 0 and 1, which have no signature, open a list, a dict or an object.
-_OLD_PICKLE = re.compile(rb"\([ld]p[0-9]|[\]}]q[\0\1]|c[a-z_][\w.]*\n[A-Za-z_]\w*\n[pq(]")
+# A folder stands for the first of these kinds that it has, since logs, settings and weights often lie beside the data.
+_TEXT = (".dat", ".txt")
+_KINDS = (
+    (*containers.PICKLES, *containers.BINARY, ".csv", ".tsv"),
+    (*containers.OTHER_BINARY, ".zarr.zip", ".pkl.gz", ".pickle.gz", ".pkl.xz", ".pkl.bz2", ".z"),
+    (*json_text.SUFFIXES, ".json.gz", ".jsonl.gz"),
+    _TEXT,
+)
+_ABOUT_THE_DATA = re.compile(
+    r"(readme|licen[cs]e|notes?|requirements|meta(data)?|info|config|params|args|stats)\.(txt|json)$"
+)
 
 
-def read_paths(names: list[str], episode_length: int | None) -> list[Path]:
+def read_paths(names: list[str], reading: Reading) -> list[Path]:
     """The paths of every file, in order."""
-    found: list[tuple[str, Any]] = []
-    for source in [source for name in names for source in _expand(name)]:
+    sources = [source for name in names for source in _expand(name, reading)]
+    found: dict[str, list[Path]] = {}
+    bare: dict[str, Any] = {}
+    for source in dict.fromkeys(sources):
+        reading.source = source
         with _reading(source), ExitStack() as stack:
-            data = _open(source, stack)
-            # A bare array waits for the files that hold its actions and rewards.
-            is_bare = isinstance(data, np.ndarray) and data.dtype != object
-            found.append((source, data if is_bare else to_paths(data, source, episode_length)))
-    joined = _join_bare_arrays({source: data for source, data in found if isinstance(data, np.ndarray)})
-    paths: list[Path] = []
-    for source, data in found:
-        if isinstance(data, list):
-            paths += data
-        elif source in joined:
-            files, fields = joined[source]
-            with _reading(" and ".join(files)):
-                paths += to_paths(fields, source, episode_length)
-    return paths
+            any_header = _role(source)[0] is not None
+            tree = containers.open_tree(source, stack, reading, lambda name: table.read(name, reading, any_header))  # noqa: B023
+            if records.is_bare(tree):
+                bare[source] = tree  # it waits for the files that hold its actions and rewards
+            else:
+                found[source] = find_paths(tree, reading)
+    for source, files in _files_that_belong_together(list(bare)).items():
+        reading.source = source
+        with _reading(" and ".join(files.values()), source):
+            block = reading.choice.read_bare(bare[source])
+            block.update({field: bare[name] for field, name in files.items() if field not in block})
+            found[source] = find_paths(block, reading)
+        if len(files) == 1 and _role(source)[0] is None and not reading.choice.given:
+            _note_other_columns(block, reading)
+    return [dict(path) for source in sources for path in found.get(source, ())]
+
+
+def outline_of(name: str) -> tuple[str, Outline]:
+    """The first file that `name` stands for, and its outline."""
+    source = _expand(name, Reading())[0]
+    with _reading(source), ExitStack() as stack:
+        return source, outline(containers.open_tree(source, stack, Reading(), table.read_every_column))
+
+
+def _note_other_columns(block: Block, reading: Reading) -> None:
+    fields = suggest_for_array(block["observations"])
+    if fields:
+        reading.note(
+            "every column is taken for an observation, but the last hold only whole numbers. If they are actions or "
+            f"rewards, say so, as in --fields {' '.join(fields)}."
+        )
 
 
 @contextmanager
-def _reading(source: str) -> Iterator[None]:
-    with naming(source):
+def _reading(files: str, source: str | None = None) -> Iterator[None]:
+    with naming(files):
         try:
             yield
+        except UnknownLayout as error:
+            error.source = source or files
+            raise
         except (DemonstrationError, UserWarning):
             raise
+        except RecursionError:
+            check_depth(MAX_DEPTH + 1)
         except MemoryError as error:
             raise DemonstrationError("there is not enough memory to load it.") from error
         except (PermissionError, FileNotFoundError) as error:
@@ -62,93 +95,69 @@ def _reading(source: str) -> Iterator[None]:
             raise DemonstrationError(f"the file is cut off or damaged ({cause}).") from error
 
 
-def _expand(name: str) -> list[str]:
+def _expand(name: str, reading: Reading) -> list[str]:
     """The files and dataset folders that a name stands for."""
     location = os.path.expanduser(name)
     with _reading(name):
         if not os.path.exists(location):
             return [minari.locate(name)]
-        if not os.path.isdir(location) or minari.is_dataset(location) or arrow.is_dataset(location):
-            return [location]
-        entries = [os.path.join(location, entry) for entry in os.listdir(location) if not entry.startswith(".")]
-        files = [entry for entry in entries if entry.lower().endswith(_SUFFIXES) or arrow.is_dataset(entry)]
+        files = _files_in(location, reading) if os.path.isdir(location) else [location]
         if not files:
-            raise DemonstrationError(f"this folder is no dataset, and has no files that end in {', '.join(_SUFFIXES)}.")
+            suffixes = ", ".join(suffix for kind in _KINDS for suffix in kind if suffix.count(".") == 1)
+            raise DemonstrationError(f"this folder is no dataset, and has no files that end in {suffixes}.")
+        return files
+
+
+def _files_in(folder: str, reading: Reading, look_deeper: bool = True) -> list[str]:
+    if containers.is_dataset(folder):
+        return [folder]
+    names = [name for name in os.listdir(folder) if not (name.startswith(".") or _ABOUT_THE_DATA.match(name.lower()))]
+    entries = [os.path.join(folder, name) for name in sorted(names, key=natural_order)]
+    folders = [entry for entry in entries if os.path.isdir(entry)]
+    kinds = [[entry for entry in entries if entry.lower().endswith(kind) and os.path.isfile(entry)] for kind in _KINDS]
+    datasets = [entry for entry in folders if containers.is_dataset(entry)]
+    kinds[0] += [entry for entry in datasets if not kinds[0] or os.path.exists(os.path.join(entry, "state.json"))]
+    files = set(next(filter(None, kinds), []))
+    if any(_role(file)[0] == "observations" for file in files):
+        files |= {entry for kind in kinds for entry in kind if _role(entry)[0] in ("actions", "rewards", "done")}
+    others = [os.path.basename(entry) for kind in (*kinds, datasets) for entry in kind if entry not in files]
+    if others:
+        reading.note(
+            f"{listing(others)} in this folder are of another kind, and are left out. Name them to use them.", folder
+        )
+    if files or not look_deeper:
         return sorted(files, key=natural_order)
-
-
-def check_file(filepath: str) -> bytes:
-    """Refuse a file that no reader should open, and return its first bytes."""
-    if not os.path.isfile(filepath):
-        raise DemonstrationError("it is not a regular file.")
-    check_size(os.path.getsize(filepath), "the file")
-    with open(filepath, "rb") as file:
-        start = file.read(520)
-    if not start:
-        raise DemonstrationError("the file is empty.")
-    if start.startswith(b"version https://git-lfs"):
-        raise DemonstrationError("this is a Git LFS pointer, not the data. Fetch that with 'git lfs pull'.")
-    return start
-
-
-def _open(source: str, stack: ExitStack) -> Any:
-    if os.path.isdir(source):
-        reader = minari if minari.is_dataset(source) else arrow
-        for filepath in reader.data_files(source):
-            with naming(os.path.relpath(filepath, source)):
-                check_file(filepath)
-        return stack.enter_context(minari.open_dataset(source)) if reader is minari else arrow.read_dataset(source)
-    start = check_file(source)
-    suffix = os.path.splitext(source)[1].lower()
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return stack.enter_context(npz.open_npz(source))
-    if start.startswith(b"\x93NUMPY"):
-        return npz.read_npy(source)
-    if hdf5.SIGNATURE in (start[:8], start[512:]):
-        return stack.enter_context(hdf5.open_file(source))
-    if start.startswith(arrow.SIGNATURES):
-        return arrow.read_files([source])
-    if start.startswith(_COMPRESSED):
-        raise DemonstrationError("the file is compressed. Unpack it first.")
-    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        raise DemonstrationError("this is a web page, not the data. Download the raw file.")
-    if start.startswith(b"\x80") or _OLD_PICKLE.match(start) or suffix in _PICKLES:
-        return pickles.read(source)
-    if suffix in _BINARY:
-        raise DemonstrationError(f"it does not start as a {suffix} file does, so it is cut off or damaged.")
-    return table.read(source, any_header=_role(source)[0] is not None)
+    # A numbered folder for each episode.
+    return [
+        file
+        for inner in folders
+        if re.search(r"[0-9]", os.path.basename(inner))
+        for file in _files_in(inner, reading, False)
+    ]
 
 
 def _role(source: str) -> tuple[str | None, tuple[str, ...]]:
-    """The field that a file's name gives it, and the rest of the name: run1_actions.csv holds the actions of run1."""
+    """The field that a file's name gives it, and the rest of its name and place."""
     folder, name = os.path.split(os.path.abspath(source))
-    words = re.findall(r"[a-z]+|[0-9]+", os.path.splitext(name)[0].lower())
-    for width in (2, 1):
-        for index in range(len(words) - width + 1):
-            name = "_".join(words[index : index + width])
-            if name in FIELDS and name not in ("episode", "timesteps"):  # as in episode_3.csv
-                return FIELDS[name], (folder, *words[:index], *words[index + width :])
-    return None, (folder, *words)
+    field, words = field_in(os.path.splitext(name)[0])
+    return field, (folder, *words)
 
 
-def _join_bare_arrays(arrays: dict[str, np.ndarray]) -> dict[str, tuple[list[str], dict[str, Any]]]:
-    """For each file of observations, the files that belong with it, and their arrays by field."""
-    roles = {source: _role(source) for source in arrays}
-    joined = {
-        source: ([source], {"observations": arrays[source]})
-        for source, (field, _) in roles.items()
-        if field in (None, "observations")
-    }
+def _files_that_belong_together(sources: list[str]) -> dict[str, dict[str, str]]:
+    """For each bare array of observations, the file that holds each of its fields."""
+    roles = {source: _role(source) for source in sources}
+    groups = {source: {"observations": source} for source in sources if roles[source][0] in (None, "observations")}
+    by_rest = collections.defaultdict(list)
+    for source in groups:
+        by_rest[roles[source][1]].append(source)
     for source, (field, rest) in roles.items():
-        if source in joined:
+        if source in groups:
             continue
-        owners = [owner for owner in joined if roles[owner][1] == rest] or list(joined)
-        if len(owners) != 1 or field in joined[owners[0]][1]:
+        owners = by_rest.get(rest) or list(groups)
+        if len(owners) != 1 or field in groups[owners[0]]:
             raise DemonstrationError(
                 f"{source}: by its name it holds only {field}. Give the file of observations too, named alike, "
                 "as in run1_observations.csv and run1_actions.csv."
             )
-        files, fields = joined[owners[0]]
-        files.append(source)
-        fields[str(field)] = arrays[source]
-    return joined
+        groups[owners[0]][str(field)] = source
+    return groups

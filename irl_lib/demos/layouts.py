@@ -1,42 +1,54 @@
-"""Finding the episodes in what a reader returns: a list of episodes, arrays with a row per episode, or flat arrays."""
+"""Finding the episodes in a reader's tree, whatever container it came from."""
 
 from __future__ import annotations
 
-import warnings
+import re
 from collections.abc import Mapping
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable, Iterator, Sequence
 
-import numpy as np
-
-from irl_lib.demos import nests
-from irl_lib.demos.episodes import FLAGS, MARKERS, split_block, whole_numbers
-from irl_lib.demos.fields import find_fields, natural_order, read_fields, unknown_layout
-from irl_lib.demos.limits import check_size
-from irl_lib.demos.paths import STEP_FIELDS, Path, naming
+from irl_lib.demos import nests, records
+from irl_lib.demos.axes import split_axes
+from irl_lib.demos.choice import resolve
+from irl_lib.demos.episodes import split_block
+from irl_lib.demos.fields import FIELDS, SHARED, field_in, listing, natural_order
+from irl_lib.demos.limits import LimitError, check_depth, check_size
+from irl_lib.demos.padding import drop_blank_episodes
+from irl_lib.demos.paths import Path, naming
+from irl_lib.demos.reading import Reading
+from irl_lib.demos.tree import Block, Columns, Episodes, Lazy, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
+_WRAPPERS = ("paths", "trajectories", "episodes", "data", "steps")
+_EPISODE_WORDS = {"episode", "episodes", "ep", "traj", "trajectory", "demo", "rollout", "path", "run", "trial"}
 
-def to_paths(data: Any, source: str, episode_length: int | None = None) -> list[Path]:
-    """The checked paths in `data`. Its errors leave it to the caller to name the source."""
+
+def find_paths(tree: Any, reading: Reading) -> list[Path]:
+    """The checked paths in `tree`. Its errors leave it to the caller to name the source."""
+    if reading.choice.root:
+        sources = resolve(tree, reading.choice.root)
+        if len(sources) != 1:
+            raise UnknownLayout(f"fields (--fields) puts the episodes under {reading.choice.root!r}, which is no key.")
+        tree = sources[0].read(tree)
     paths: list[Path] = []
     nbytes = 0
-    for fields, whole in _blocks(data):
-        found, marked = split_block(fields, len(paths), episode_length, whole)
-        paths += found
-        if whole:
-            nbytes += sum(array.nbytes for path in found for array in nests.leaves(path["observations"]))
+    for found in _blocks(tree, reading, whole=False, depth=0):
+        for block in split_axes(found, reading):
+            pieces = split_block(block, len(paths), reading)
+            paths += pieces
+            nbytes += sum(array.nbytes for path in pieces for array in nests.leaves(path["observations"]))
             check_size(nbytes, "the list of episodes")
-        if not marked and not episode_length:
-            warnings.warn(
-                f"{source} marks no episode ends, so its {len(found[0]['timesteps']):,} steps count as one episode. "
-                "If there are several, give their length (episode_length, --episode-length).",
-                stacklevel=2,
-            )
     if not paths:
         raise DemonstrationError("it holds no steps.")
+    if reading.source in reading.marks:
+        drop_blank_episodes(paths, reading)
     for path in paths:
-        path["source"] = source
+        path["source"] = reading.source
     return paths
+
+
+def to_paths(episodes: Iterable[Any], source: str) -> list[Path]:
+    """The checked paths of dicts that are known to be one episode each."""
+    return find_paths(Episodes(episodes), Reading(source=source))
 
 
 def check_paths(paths: Any, need_actions: bool = True) -> list[Path]:
@@ -49,137 +61,199 @@ def check_paths(paths: Any, need_actions: bool = True) -> list[Path]:
         )
     checked: list[Path] = []
     counts: dict[str, int] = {}
+    reading = Reading()
     for path in paths:
         source = str(path.get("source", "demonstrations")) if isinstance(path, Mapping) else "demonstrations"
+        reading.source = source
         with naming(source):
-            fields = _episode_fields(path)
+            (block,) = split_axes(_exact_block(path, reading), reading)
             try:
                 # Even unused actions show whether the last observation is the final one.
-                found, _ = split_block(fields, counts.get(source, 0), None, whole=True)
+                found = split_block(block, counts.get(source, 0), reading)
             except DemonstrationError:
-                if need_actions or fields.pop("actions", None) is None:
+                if need_actions or block.pop("actions", None) is None:
                     raise
-                found, _ = split_block(fields, counts.get(source, 0), None, whole=True)
+                found = split_block(block, counts.get(source, 0), reading)
         counts[source] = counts.get(source, 0) + len(found)
         checked += [{**piece, "source": source} for piece in found]
     if not checked:
         raise DemonstrationError("The demonstrations hold no steps.")
+    reading.warn()
     return checked
 
 
-def _episode_fields(episode: Any) -> dict[str, Any]:
+def _exact_block(episode: Any, reading: Reading) -> Block:
     if not isinstance(episode, Mapping):
         raise DemonstrationError(
             f"unknown layout: an episode must be a dict with 'observations', not a {type(episode).__name__}."
         )
-    return read_fields(episode)
+    block = reading.choice.read(episode)
+    block.whole = block.exact = True
+    return block
 
 
-def _blocks(data: Any) -> Iterator[tuple[dict[str, Any], bool]]:
-    """Yield named arrays over consecutive steps, and whether they are known to be a whole episode."""
-    data = nests.unwrap(data)
-    if isinstance(data, Mapping) and "observations" not in find_fields(data):
-        data = _inside(data)
-    if isinstance(data, Mapping):
-        fields = read_fields(data)
-        episodes = _by_episode(fields)
-        if episodes is None:
-            yield fields, False
-        else:
-            yield from ((episode, True) for episode in episodes)
-    elif isinstance(data, (list, tuple, Iterator)):
-        yield from ((_episode_fields(episode), True) for episode in data)
+def _blocks(node: Any, reading: Reading, whole: bool, depth: int) -> Iterator[Block]:
+    """Yield the named arrays in `node`. `whole` says that it is one of several episodes."""
+    check_depth(depth)
+    node = nests.unwrap(node)
+    if isinstance(node, Episodes):
+        yield from (_exact_block(episode, reading) for episode in node.items)
+        return
+    block = _own_block(node, reading)
+    if block is not None:
+        block.whole = whole
+        yield block
+    elif isinstance(node, Mapping):
+        yield from _blocks(_inside(node, reading, depth), reading, whole, depth + 1)
+    elif isinstance(node, (list, tuple)):
+        for item in node:
+            yield from _blocks(item, reading, True, depth + 1)
     else:
-        raise DemonstrationError(f"unknown layout: it holds a {type(data).__name__}, not named arrays or episodes.")
+        what = "text" if nests.is_text(node) else f"a {type(node).__name__}"
+        raise UnknownLayout(f"unknown layout: it holds {what}, not named arrays or episodes.")
 
 
-def _inside(data: Mapping[Any, Any]) -> Any:
-    """The episodes in a mapping that has no observations of its own."""
-    keys = sorted(data, key=natural_order)
-    wrapper = [key for key in keys if len(keys) == 1 or key in ("paths", "trajectories", "episodes", "data")]
-    if wrapper:
-        inner = nests.unwrap(data[wrapper[0]])
-        if isinstance(inner, list) and inner and isinstance(inner[0], Mapping):
-            return inner
-        if isinstance(inner, Mapping):
-            numbered = str(wrapper[0])[-1:].isdigit()
-            return _inside(inner) if "observations" not in find_fields(inner) else [inner] if numbered else inner
-    if keys and all(str(key)[-1:].isdigit() for key in keys) and isinstance(nests.unwrap(data[keys[0]]), Mapping):
-        return (nests.unwrap(data[key]) for key in keys)
-    raise unknown_layout(data)
-
-
-def _by_episode(fields: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """Split arrays whose first axis counts episodes. None if it counts steps."""
-    steps = next((len(fields[name]) for name in ("actions", "rewards") if nests.is_sequence(fields.get(name))), None)
-    for name in STEP_FIELDS[:2]:
-        if name in fields:
-            fields[name] = nests.as_nest(fields[name], steps)
-    if not _counts_episodes(fields):
+def _own_block(node: Any, reading: Reading) -> Block | None:
+    """The arrays of a node that holds steps itself. None for one that holds episodes, or nothing."""
+    if isinstance(node, Block):
+        return node
+    if isinstance(node, Mapping):
+        return _rows_from_keys(reading.choice.read(node)) if reading.choice.observes(node) else None
+    if records.is_bare(node):
+        return reading.choice.read_bare(list(node) if isinstance(node, tuple) else node)
+    if not isinstance(node, (list, tuple)) or not node:
         return None
-    count = nests.count_rows(fields["observations"])
-    check_size(1000 * count, "the number of episodes")
-    columns = {name: list(value) if isinstance(value, tuple) else value for name, value in fields.items()}
-    columns.update({name: fields[name] for name in STEP_FIELDS[:2] if name in fields})
-    for name in FLAGS[:3]:
-        if name in columns and not nests.is_sequence(columns[name]):
-            columns[name] = [columns[name]] * count
-    if nests.leading_shape(columns.get("episode_returns"))[:1] != (count,):
-        columns.pop("episode_returns", None)
-    for name, column in columns.items():
-        for leaf in nests.leaves(column):
-            found = len(leaf) if nests.is_sequence(leaf) else "no"
-            if found != count:
-                raise DemonstrationError(
-                    f"the arrays are of unequal length: {count} episodes of observations, but {found} of {name}."
-                )
-    lengths = columns.pop("episode_lengths", None)
-    episodes = [{name: nests.take(column, index) for name, column in columns.items()} for index in range(count)]
-    if lengths is None:
-        return episodes
-    return [_unpad(episode, length) for episode, length in zip(episodes, whole_numbers(lengths, "lengths").tolist())]
+    if records.is_record(node):
+        return records.fill_gaps(records.read_places(Columns(enumerate(node)), reading))
+    if records.is_record(node[0]):
+        return records.fill_gaps(records.read_places(records.transpose(node), reading))
+    if not all(isinstance(item, Mapping) for item in node):
+        return None
+    steps = _without_headers(node, reading)
+    if not records.are_steps(steps, reading):
+        return None
+    if len(steps) < len(node):
+        reading.note("the first or last record has no observation, and is left out.")
+    return records.fill_gaps(reading.choice.read(records.as_columns(steps)))
 
 
-def _counts_episodes(fields: dict[str, Any]) -> bool:
-    first = nests.leaves(fields["observations"])[0]
-    shapes = {name: nests.leading_shape(value) for name, value in fields.items() if name != "observations"}
-    shape = nests.leading_shape(first)
-    if len(shape) < 2 or not shape[0]:
+def _without_headers(items: Sequence[Any], reading: Reading) -> Sequence[Any]:
+    """A log may open with its settings and close with a summary."""
+    if len(items) < 3 or not reading.choice.observes(items[1]):
+        return items
+    return items[not reading.choice.observes(items[0]) : len(items) - (not reading.choice.observes(items[-1]))]
+
+
+def _rows_from_keys(block: Block) -> Block:
+    """Fields that are each a mapping from the same numbers, of episodes or of rows, become lists."""
+    guide = block.get("rewards", block.get("actions"))
+    if isinstance(guide, Mapping) and not isinstance(guide, nests.Joined) and all(map(_number_in, guide)):
+        keys = sorted(guide, key=natural_order)
+        for name, value in block.items():
+            if isinstance(value, Mapping) and set(value) == set(keys):
+                block[name] = [value[key] for key in keys]
+    return block
+
+
+def _number_in(key: Any) -> bool:
+    return bool(re.search(r"[0-9]", str(key)))
+
+
+def _inside(node: Mapping[Any, Any], reading: Reading, depth: int) -> Any:
+    """What holds the steps in a mapping that has no observations of its own."""
+    groups = _numbered_groups(node, reading)
+    if groups:
+        return groups
+    holders = [key for key in sorted(node, key=natural_order) if _holds_steps(node, key, reading, depth, set())]
+    stems = {_stem(key) for key in holders if _number_in(key)}
+    wrappers = [key for key in holders if key in _WRAPPERS] or holders
+    if stems and wrappers is holders:
+        # Summary keys stand beside these. A numbered key that holds no steps is a mistake, and will be named.
+        return [node[key] for key in sorted(node, key=natural_order) if _stem(key) in stems]
+    if len(wrappers) > 1 and wrappers is holders:
+        raise UnknownLayout(
+            f"several keys hold steps: {listing(holders)}. Choose one, as in --fields episodes={holders[0]}."
+        )
+    if wrappers:
+        inner = nests.unwrap(node[wrappers[0]])
+        has_steps = isinstance(inner, Mapping) and reading.choice.observes(inner)
+        return _with_shared_keys(inner, node) if has_steps else inner
+    if "observations" in reading.choice.given:
+        raise reading.choice.unknown_layout(node)
+    # Last, since looser names such as obs_0 and state_dim also fit summary keys.
+    return reading.choice.read(node)
+
+
+def _stem(key: Any) -> str:
+    # Times and hashes number episodes too.
+    return re.sub(r"[-0-9a-f]{8,}|[0-9]+", "0", str(key))
+
+
+def _holds_steps(node: Mapping[Any, Any], key: Any, reading: Reading, depth: int, seen: set[int]) -> bool:
+    try:
+        value = node[key]
+    except LimitError:
+        raise
+    except DemonstrationError:
+        # An entry that cannot be read matters only if it is likely to hold the steps.
+        if len(node) == 1 or key in _WRAPPERS or _is_episode_key(key):
+            raise
         return False
-    per_step = [shapes[name] for name in ("rewards", *FLAGS) if name in shapes]
-    if any(len(other) > 1 and other[1] > 1 and shape[1] - other[1] in (0, 1) for other in per_step):
+    if records.is_bare(value):
+        is_alone = sum(not nests.is_text(node[other]) for other in node) == 1 if len(node) < 4 else False
+        is_named = _is_episode_key(key) or (reading.choice.by_position and (is_alone or key in _WRAPPERS))
+        return is_named and len(nests.leading_shape(value)) > 1
+    while True:
+        check_depth(depth)
+        value = nests.unwrap(value)
+        if isinstance(value, Mapping):
+            break
+        if not isinstance(value, (list, tuple)) or not value or nests.is_text(value):
+            return False
+        if records.is_record(value):
+            return any(map(nests.is_sequence, value)) and (depth > 0 or nests.is_sequence(value[0]))
+        value, depth = value[len(value) // 2], depth + 1
+    if id(value) in seen:
+        return False
+    seen.add(id(value))
+    if reading.choice.observes(value) or _numbered_groups(value, reading):
         return True
-    if isinstance(first, list) and len({len(item) for item in first if nests.is_sequence(item)}) > 1:
-        # Rows of unequal width are a mistake if every row has a plain action or reward.
-        return len(shape) > 2 or not any(len(shapes.get(name, ())) == 1 for name in ("actions", "rewards"))
-    if shapes.get("episode_lengths") == shape[:1]:
-        return len(shape) > 2 or whole_numbers(fields["episode_lengths"], "lengths").sum() != shape[0]
-    # Beside a list of matrices, these flags are the episodes'. Beside one array, they are the steps'.
-    markers = set(MARKERS) - set(FLAGS[:2]) if isinstance(first, list) else MARKERS
-    if len(shape) < 3 or any(shapes.get(name) for name in markers):
-        return False
-    if shapes.get("episode_returns") == shape[:1]:
-        return True
-    if shape[1] == 1:  # the steps of a vector environment that holds one
-        return False
-    others = [shapes[name] for name in ("actions", "rewards") if name in shapes]
-    if others:
-        return all(len(other) > 1 and shape[1] - other[1] in (0, 1) for other in others)
-    # Observations alone: three axes are episodes of vectors, unless they are the bytes of images.
-    is_bytes = getattr(first[0], "dtype", None) == np.uint8
-    return len(shape) == 5 or (len(shape) == 3 and not is_bytes)
+    return any(_holds_steps(value, inner, reading, depth + 1, seen) for inner in value)
 
 
-def _unpad(episode: dict[str, Any], length: int) -> dict[str, Any]:
-    def rows(name: str) -> int:
-        leaf = nests.leaves(episode[name])[0]
-        return len(leaf) if nests.is_sequence(leaf) else 0
+def _is_episode_key(key: Any) -> bool:
+    words = set(re.findall(r"[a-z]+", str(key).lower()))
+    return _number_in(key) and words <= _EPISODE_WORDS
 
-    room = rows("observations")
-    if length > room:
-        raise DemonstrationError(f"an episode's length is given as {length}, but it has {room} observations.")
-    has_final = any(rows(name) == room - 1 for name in ("actions", "rewards") if name in episode)
-    return {
-        name: nests.take(value, slice(length + (has_final and name == "observations"))) if rows(name) else value
-        for name, value in episode.items()
-    }
+
+def _numbered_groups(node: Mapping[Any, Any], reading: Reading) -> list[Lazy]:
+    """The episodes of keys such as observations_0 and episode_0/actions, each under its keys without the number."""
+    groups: dict[int, dict[str, Any]] = {}
+    for key in node:
+        parts = re.fullmatch(r"(\D*)([0-9]+)(\D*)", str(key))
+        if parts:
+            before = re.sub(rf"(^|[_/.-])({'|'.join(_EPISODE_WORDS)})[_/.-]?$", "", parts[1])
+            name = "_".join(filter(None, (before.strip("_/.- "), parts[3].strip("_/.- "))))
+            groups.setdefault(int(parts[2]), {})[name] = key
+    episodes = [Lazy(keys, lambda name, keys=keys: node[keys[name]]) for _, keys in sorted(groups.items())]  # type: ignore[misc]
+    episodes = [episode for episode in episodes if any(field_in(name)[0] or reading.choice.given for name in episode)]
+    first = next((episode for episode in episodes if reading.choice.observes(episode)), None)
+    if first is None:
+        return []
+    # Single columns such as obs_0 and obs_1 are the parts of one observation, unless the rewards are numbered too.
+    block = reading.choice.read(first)
+    has_rows = len(nests.shape_of(block["observations"])) > 1 or "rewards" in block
+    if not has_rows and len({nests.shape_of(episode[name]) for episode in episodes for name in episode}) == 1:
+        return []
+    return [episode for episode in episodes if episode.keys() & first.keys()]
+
+
+def _with_shared_keys(inner: Mapping[Any, Any], outer: Mapping[Any, Any]) -> Lazy:
+    """`inner`, with what describes its arrays from beside it."""
+    # With these two, `fields` may spell out data/action and meta/episode_ends.
+    homes = {key: outer for key in ("data", "meta") if key in outer}
+    for home in (outer, outer.get("meta")):
+        if isinstance(home, Mapping):
+            homes.update({key: home for key in home if FIELDS.get(str(key).lower()) in SHARED})
+    homes.update(dict.fromkeys(inner, inner))
+    return Lazy(homes, lambda key: homes[key][key])

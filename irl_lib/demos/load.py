@@ -8,7 +8,10 @@ from typing import Any, Iterable
 import numpy as np
 
 from irl_lib.demos import nests
+from irl_lib.demos.checks import check_split
+from irl_lib.demos.choice import Choice
 from irl_lib.demos.paths import Path, naming
+from irl_lib.demos.reading import Reading
 from irl_lib.demos.selection import cut, pick, pick_columns, positive, thin
 from irl_lib.errors import DemonstrationError
 
@@ -22,6 +25,10 @@ def load_expert_rollouts(
     subsample: int | None = None,
     observation_columns: Any = None,
     episode_length: int | None = None,
+    fields: Any = None,
+    environments: int | None = None,
+    split_at_jumps: bool = False,
+    time_limit: int | None = None,
 ) -> list[Path]:
     """Read demonstrations into a list of paths, one dict for each episode. Loading a file never runs its code.
 
@@ -33,6 +40,15 @@ def load_expert_rollouts(
         subsample: keep every n-th step, each with its true next observation.
         observation_columns: the columns to keep, written like `episodes`; ":-1" drops the last.
         episode_length: start a new episode after this many steps, for files that do not mark every end.
+        fields: which keys or columns hold what, as a dict or as "NAME=SOURCE" texts: {"observations": ["obs/pos",
+            "obs/vel"], "actions": "command"} or "observations=0:2 actions=2". Several sources are joined.
+        environments: the rows are the steps of this many environments, side by side or taking turns. 1 says that
+            the first of two axes counts episodes. By default the data decides.
+        split_at_jumps: also start a new episode wherever the state jumps.
+        time_limit: the environment's. A file that flags only terminal states is split there too.
+
+    Warns:
+        UserWarning: of what was left out or mended, and of signs that the episodes are split wrongly.
 
     Raises:
         DemonstrationError: with the file and the cause.
@@ -44,7 +60,15 @@ def load_expert_rollouts(
     num_expert_rollouts = positive(num_expert_rollouts, "num_expert_rollouts")
     subsample = positive(subsample, "subsample")
     names = _names(filepath)
-    paths = read_paths(names, positive(episode_length, "episode_length"))
+    reading = Reading(
+        Choice(fields),
+        episode_length=positive(episode_length, "episode_length"),
+        time_limit=positive(time_limit, "time_limit"),
+        environments=positive(environments, "environments"),
+        split_at_jumps=split_at_jumps,
+    )
+    paths = read_paths(names, reading)
+    check_split(paths, reading)
     if episodes is not None:
         with naming(", ".join(names)):
             paths = [paths[index] for index in pick(episodes, len(paths), "episodes")]
@@ -58,6 +82,7 @@ def load_expert_rollouts(
             with naming(path["source"]):
                 paths[index] = pick_columns(path, observation_columns)
     _check_alike(paths)
+    reading.warn()
     return paths
 
 

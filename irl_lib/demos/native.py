@@ -11,9 +11,8 @@ from typing import Any, Iterable, Iterator, Mapping
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.episodes import is_consecutive, whole_numbers
 from irl_lib.demos.layouts import check_paths, to_paths
-from irl_lib.demos.paths import STEP_FIELDS, Path
+from irl_lib.demos.paths import STEP_FIELDS, Path, is_consecutive
 from irl_lib.errors import DemonstrationError
 
 VERSION_KEY = "irl_lib_format"
@@ -120,7 +119,7 @@ def unpack(arrays: Mapping[str, Any]) -> list[dict[str, Any]]:
     episodes = [dict(zip(names, values)) for values in zip(*(arrays[name].tolist() for name in names))]
     structure = json.loads(str(arrays["structure"]))
     for name in STEP_FIELDS:
-        counts = whole_numbers(arrays[f"{name}_rows"], f"{name}_rows").tolist()
+        counts = nests.whole_numbers(arrays[f"{name}_rows"], f"{name}_rows").tolist()
         if not any(counts):
             continue
         column = arrays[name] if name in arrays else _assemble(structure, arrays, name)

@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterator
 
 import numpy as np
 
-from irl_lib.demos.nests import take
+from irl_lib.demos.nests import equal_rows, take
 from irl_lib.errors import DemonstrationError
 
 Path = Dict[str, Any]
@@ -39,6 +39,12 @@ def successors(path: Path) -> tuple[np.ndarray, Any]:
     return rows, take(path["observations"], rows + 1)
 
 
+def is_consecutive(path: Path) -> bool:
+    """Whether each row's next observation is the following row's observation."""
+    earlier = take(path["next_observations"], slice(None, -1))
+    return bool(equal_rows(earlier, take(path["observations"], slice(1, None))).all())
+
+
 def take_steps(path: Path, rows: Any) -> Path:
     return {key: take(value, rows) if key in STEP_FIELDS else value for key, value in path.items()}
 
@@ -49,4 +55,5 @@ def naming(source: str) -> Iterator[None]:
     try:
         yield
     except DemonstrationError as error:
-        raise DemonstrationError(f"{source}: {error}") from error.__cause__
+        error.args = (f"{source}: {error}",)
+        raise

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import pickle
 from pathlib import Path
 
@@ -8,14 +9,20 @@ import pytest
 from irl_lib.demos import load_expert_rollouts
 from irl_lib.errors import DemonstrationError
 
-REAL_FILES = Path(__file__).resolve().parents[3] / "shared" / "demos"
-
 
 @pytest.fixture
-def real_files():
-    if not REAL_FILES.is_dir():
-        pytest.skip("other projects' demonstration files are not in ../shared/demos")
-    return REAL_FILES
+def real_file():
+    """The path of a file that another project published."""
+
+    def find(name):
+        folder = os.environ.get("IRL_LIB_DEMOS")
+        if not folder:
+            pytest.skip("IRL_LIB_DEMOS does not name a folder of other projects' demonstrations")
+        if not Path(folder, name).exists():
+            pytest.skip(f"the folder in IRL_LIB_DEMOS lacks {name}")
+        return Path(folder, name)
+
+    return find
 
 
 @pytest.fixture

@@ -23,13 +23,19 @@ PATH = {"observations": np.arange(12.0).reshape(6, 2), "actions": np.zeros((6, 1
         ("a.pkl", b"\n<!DOCTYPE html><html>", "web page"),
         ("a.pkl.gz", gzip.compress(b"data"), "compressed"),
         ("a.h5", b"\x89HD", "cut off"),
-        ("a.json", b'{"obs": [[1, 2]]}', "JSON"),
+        ("a.json", b'{"obs": [[1, 2]\n', "the JSON is cut off or damaged at line 2"),
+        ("a.json", b"[" * 100_000, "nested deeper than the limit of 32 levels"),
+        ("a.json", b'{"a":' * 40 + b'{"obs": [[1]]}' + b"}" * 40, "nested deeper than the limit of 32 levels"),
+        ("a.json", b'{"obs":' + b"[" * 40 + b"1" + b"]" * 40 + b"}", "nested deeper than the limit of 32 levels"),
+        ("a.pkl.gz", gzip.compress(pickle.dumps([PATH]))[:-20], "cut off"),
+        ("a-train.tfrecord-00000-of-00001", b"\x10\0\0\0", "RLDS"),
+        ("a.demo", b"\x02\x18\x05", "ML-Agents recording is cut off"),
         ("a.txt", b"Dear diary\n", "no known format"),
         ("a.pkl", pickle.dumps([]), "no steps"),
         ("a.pkl", pickle.dumps(3), "unknown layout"),
         ("a.pkl", pickle.dumps([{"x": 1, "y": 2}]), "unknown layout, with the keys 'x', 'y'"),
         ("a.pkl", pickle.dumps([{"obs": ["left.png"]}]), "holds text"),
-        ("a.pkl", pickle.dumps([{"obs": [[1, 2], [3]]}]), "row 1 of 'observations' has 1 values, but row 0 has 2"),
+        ("a.pkl", pickle.dumps([{"obs": [[1, 2], [3]]}]), "row 1 of 'obs' has 1 values, but row 0 has 2"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -72,7 +78,7 @@ def test_arrays_of_unequal_length_are_counted(tmp_path, pickled, refusal):
         pickled([PATH, short])
     )
     np.savez(tmp_path / "a.npz", terminals=[0, 0, 1, 0], **PATH)
-    assert "unequal length: steps 6, terminated 4" in refusal(tmp_path / "a.npz")
+    assert "unequal length: steps 6, terminals 4" in refusal(tmp_path / "a.npz")
 
 
 def test_files_of_different_widths_are_not_mixed(pickled):
@@ -90,7 +96,9 @@ def test_an_npz_that_declares_too_much_is_refused(tmp_path, refusal, rows, cause
     assert cause in refusal(tmp_path / "a.npz")
 
 
-@pytest.mark.parametrize(("rows", "cause"), [(10**12, "over the limit of 16 GiB"), (10**9, "more than the file holds")])
+@pytest.mark.parametrize(
+    ("rows", "cause"), [(10**12, "over the limit of 16 GiB"), (10**9, "over the limit of 2,000 times")]
+)
 def test_an_hdf5_file_that_declares_too_much_is_refused(tmp_path, refusal, rows, cause):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("observations", (rows,), "f8", chunks=(1000,))

@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 
 from irl_lib.demos import load_expert_rollouts, save_rollouts
 from irl_lib.errors import DemonstrationError
+from tests.demos import containers
+from tests.demos.containers import objects
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -54,13 +56,6 @@ def flat(episodes, **keys):
 
 def dicts(episodes, **keys):
     return [dict(zip(keys, values)) for values in zip(*(column(episodes, name) for name in keys.values()))]
-
-
-def objects(items):
-    array = np.empty(len(items), object)
-    for index, item in enumerate(items):
-        array[index] = item
-    return array
 
 
 def write_npz(target, arrays):
@@ -190,7 +185,18 @@ def test_any_episodes_in_any_layout_come_back_the_same(write, episodes):
 damage = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 3), st.binary(max_size=3)), min_size=1, max_size=3)
 
 
-@pytest.mark.parametrize("write", [ours, rllab, cs285, bayesian_gail, baselines, d4rl, table, hugging_face, parquet])
+NEWER = [
+    containers.as_joblib,
+    containers.as_torch,
+    containers.as_old_torch,
+    containers.as_json,
+    containers.as_json_lines,
+]
+
+
+@pytest.mark.parametrize(
+    "write", [ours, rllab, cs285, bayesian_gail, baselines, d4rl, table, hugging_face, parquet, *NEWER]
+)
 @settings(seeded, max_examples=40)
 @given(edits=damage, kept=st.one_of(st.just(1.0), st.floats(0, 1)))
 def test_mangled_bytes_give_our_error_and_no_other(write, edits, kept):

@@ -10,6 +10,7 @@ import pytest
 
 from irl_lib.demos import load_expert_rollouts
 from irl_lib.demos.readers.pickles import load_all
+from tests.demos import containers
 
 
 class MakesFolder:
@@ -94,3 +95,21 @@ def test_lists_that_repeat_past_the_limit_are_refused(pickled, refusal):
 def test_a_pickle_with_a_large_memo_loads():
     items = [[index] for index in range(70_000)]
     assert load_all(pickle.dumps(items, 2)) == [items]
+
+
+def test_joblib_and_torch_files_never_call_what_they_name(tmp_path, refusal):
+    for write in (containers.as_joblib, containers.as_packed_joblib, containers.as_torch, containers.as_old_torch):
+        write(tmp_path / "a", {"obs": np.eye(2), "infos": MakesFolder(str(tmp_path / "made"))})
+        assert "mkdir', which is not on the allow-list" in refusal(tmp_path / "a")
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("compress", ["gzip", "bz2", "xz", "lzma"])
+def test_joblib_arrays_of_any_kind_survive_compression(tmp_path, compress):
+    rows = np.asfortranarray(np.arange(12.0).reshape(6, 2))
+    containers.as_joblib(
+        tmp_path / "a", {"obs": containers.objects([rows, rows[:2]]), "next_obs": [rows + 1, rows[:2] + 1]}, compress
+    )
+    np.testing.assert_equal(
+        [path["next_observations"] for path in load_expert_rollouts(tmp_path / "a")], [rows + 1, rows[:2] + 1]
+    )

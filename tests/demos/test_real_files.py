@@ -27,30 +27,39 @@ from irl_lib.errors import DemonstrationError
         ("opolo/hopper.npz", 10, 10000, 3589.8, False),
         ("agilerl/minari/D4RL/door/human-v2", 25, 6729, 802.8, True),
         ("agilerl/pendulum_v1.1.0.h5", 500, 99500, -180.5, False),
+        ("tensorforce", 3, 1500, 500.0, False),
+        ("torch/trajs_reacher.pt", 50, 2500, -4.3, False),
+        ("joblib", 5, 27, None, False),
+        ("diffusion-policy/pusht.zarr", 206, 25650, None, False),
+        # Its header counts each episode's last observation as a step, and the reward before the first action.
+        ("ml-agents/RevLeft.demo", 2, 419 - 2, 461.55 + 0.86 / 2, True),
     ],
 )
-def test_a_real_file_has_its_published_counts_and_return(real_files, name, episodes, steps, mean_return, has_final):
-    summary = describe(load_expert_rollouts(real_files / name))
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_real_file_has_its_published_counts_and_return(real_file, name, episodes, steps, mean_return, has_final):
+    if name.endswith(".zarr"):
+        pytest.importorskip("zarr", reason="needs the zarr extra")
+    summary = describe(load_expert_rollouts(real_file(name)))
     assert (summary["episodes"], summary["steps"]) == (episodes, steps)
     assert summary["mean_return"] == pytest.approx(mean_return, abs=0.05)
     assert summary["with_final_observation"] == has_final * episodes
 
 
 @pytest.mark.parametrize("name", ["cs285/expert_data_Hopper-v4.pkl", "imitation/cartpole.npz"])
-def test_a_flag_that_is_also_set_at_the_time_limit_is_no_termination(real_files, name):
-    assert not any(path["terminated"] for path in load_expert_rollouts(real_files / name))
+def test_a_flag_that_is_also_set_at_the_time_limit_is_no_termination(real_file, name):
+    assert not any(path["terminated"] for path in load_expert_rollouts(real_file(name)))
 
 
-def test_both_of_imitations_formats_give_the_same_paths(real_files):
-    old, new = (load_expert_rollouts(real_files / f"imitation/cartpole.{suffix}") for suffix in ("pkl", "npz"))
+def test_both_of_imitations_formats_give_the_same_paths(real_file):
+    old, new = (load_expert_rollouts(real_file(f"imitation/cartpole.{suffix}")) for suffix in ("pkl", "npz"))
     np.testing.assert_equal([{**path, "source": ""} for path in old], [{**path, "source": ""} for path in new])
 
 
 @pytest.mark.parametrize(
     "name", ["stable-baselines/expert_cartpole.npz", "imitation/cartpole.npz", "openai-imitation/trajs_cartpole.h5"]
 )
-def test_every_cartpole_pair_obeys_the_physics(real_files, name):
-    paths = load_expert_rollouts(real_files / name, subsample=3)
+def test_every_cartpole_pair_obeys_the_physics(real_file, name):
+    paths = load_expert_rollouts(real_file(name), subsample=3)
     rows = to_transitions(paths, EnvSource("CartPole-v1").spaces, need_actions=True, need_next=True)
     moved = rows.observations[:, 0] + 0.02 * rows.observations[:, 1]
     np.testing.assert_allclose(rows.next_observations[:, 0], moved, atol=1e-5)
@@ -58,22 +67,51 @@ def test_every_cartpole_pair_obeys_the_physics(real_files, name):
     assert rows.warnings == []
 
 
-def test_a_minari_dataset_loads_by_its_local_id(real_files, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(real_files / "agilerl/minari"))
+def test_a_minari_dataset_loads_by_its_local_id(real_file, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(real_file("agilerl/minari")))
     assert len(load_expert_rollouts("D4RL/door/human-v2")) == 25
 
 
-def test_the_headerless_pair_loads_with_a_warning_that_no_ends_are_marked(real_files):
-    with pytest.warns(UserWarning, match="marks no episode ends"):
-        (path,) = load_expert_rollouts(real_files / "gail-ppo-tf")
+def test_the_headerless_pair_loads_with_a_warning_that_no_ends_are_marked(real_file):
+    with pytest.warns(UserWarning) as caught:
+        (path,) = load_expert_rollouts(real_file("gail-ppo-tf"))
+    assert "marks no episode ends" in str(caught[0].message) and "19 times" in str(caught[1].message)
     assert (path["observations"].shape, path["actions"].shape) == ((3997, 4), (3997,))
 
 
-def test_the_old_acrobot_is_refused_with_both_shapes(real_files):
-    paths = load_expert_rollouts(real_files / "openai-imitation/trajs_acrobot.h5")
+def test_the_old_acrobot_is_refused_with_both_shapes(real_file):
+    paths = load_expert_rollouts(real_file("openai-imitation/trajs_acrobot.h5"))
     with pytest.raises(DemonstrationError, match=r"trajs_acrobot.h5.*\(4,\).*\(6,\)"):
         to_transitions(paths, EnvSource("Acrobot-v1").spaces, need_actions=False, need_next=False)
 
 
-def test_the_git_lfs_pointer_is_named(real_files, refusal):
-    assert "Git LFS pointer" in refusal(real_files / "imitation/lfs_pointer.npz")
+def test_the_git_lfs_pointer_is_named(real_file, refusal):
+    assert "Git LFS pointer" in refusal(real_file("imitation/lfs_pointer.npz"))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(("name", "episodes", "steps"), [("lunar-lander", 10, 2596), ("gail-ppo-tf", 20, 3997)])
+def test_unmarked_episodes_of_uneven_length_split_at_their_jumps(real_file, name, episodes, steps):
+    summary = describe(load_expert_rollouts(real_file(name), split_at_jumps=True))
+    assert (summary["episodes"], summary["steps"], summary["with_actions"]) == (episodes, steps, episodes)
+
+
+def test_the_lerobot_dataset_loads_without_its_videos(real_file):
+    pytest.importorskip("pyarrow", reason="needs the pyarrow extra")
+    with pytest.warns(UserWarning, match="videos are missing"):
+        summary = describe(load_expert_rollouts(real_file("lerobot-v2")))
+    assert [summary[key] for key in ("episodes", "steps", "observation_shape", "action_shape")] == [4, 1674, [26], [26]]
+
+
+def test_the_list_of_state_action_pairs_loads(real_file):
+    with pytest.warns(UserWarning, match="marks no episode ends"):
+        (path,) = load_expert_rollouts(real_file("kitchen2d/demonstrations.pkl"))
+    assert (path["observations"].shape, path["actions"].shape) == ((200, 8), (200, 3))
+
+
+def test_the_bare_array_loads_with_the_fields_that_its_warning_suggests(real_file):
+    fields = "observations=0:2 actions=2 rewards=3"
+    with pytest.warns(UserWarning, match=f"--fields {fields}"):
+        load_expert_rollouts(real_file("lets-do-irl/expert_demo.npy"))
+    summary = describe(load_expert_rollouts(real_file("lets-do-irl/expert_demo.npy"), fields=fields))
+    assert [summary[key] for key in ("episodes", "steps", "mean_return", "action_shape")] == [20, 2000, -100.0, []]

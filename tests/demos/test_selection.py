@@ -90,6 +90,8 @@ ROWS = np.arange(10.0).reshape(5, 2)
         {"observations": ROWS.tolist(), "terminated": [0, 0, 1, 0, 0], "truncated": [0, 0, 0, 0, 1]},
         {"observations": tuple(ROWS), "actions": (0, 1, 0, 1, 0), "episode_lengths": [3, 2]},
         {"observations": ROWS, "episode_length": 3},
+        {"observations": ROWS, "episode_ends": [3, 5]},
+        {"observations": ROWS, "episode_ends": [2, 4]},
         {"observations": [ROWS[:3], ROWS[3:]], "terminated": True},
         {"observations": [ROWS[:3], ROWS[3:]], "actions": [[0, 1, 0], [1, 1]], "terminated": [True, False]},
         {"observations": [ROWS[[0, 1, 2, 0]], ROWS[[3, 4, 0]]], "rewards": [[1, 1, 1], [1, 1]]},
@@ -121,6 +123,6 @@ def test_dict_observations_come_by_key_by_episode_or_by_step():
         np.testing.assert_equal([path["observations"] for path in paths], by_episode)
 
 
-def test_positions_given_as_episode_ends_are_refused():
-    with pytest.raises(DemonstrationError, match="'episode_ends' must be true or false"):
-        rollouts_from_arrays(ROWS, episode_ends=[3, 5])
+def test_values_that_are_neither_flags_nor_rising_row_numbers_are_refused():
+    with pytest.raises(DemonstrationError, match="'episode_ends' must be true or false, or rising numbers of rows"):
+        rollouts_from_arrays(ROWS, episode_ends=[5, 3])

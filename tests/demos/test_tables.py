@@ -85,6 +85,7 @@ def test_columns_that_are_not_understood_are_named_and_left_out(saved):
     assert (path["observations"].tolist(), path["actions"].tolist()) == ([[0.5]], [1])
 
 
+@pytest.mark.filterwarnings("ignore:.*the state does not jump")
 def test_a_long_table_is_read_alike_on_both_sides_of_an_odd_line(saved, refusal):
     lines = [f"{step // 700},{step}.5\n" for step in range(1400)]
     lines.insert(600, ",\n")
@@ -110,3 +111,54 @@ def test_actions_alone_or_of_another_length_are_refused(saved, refusal):
     assert "Give the file of observations too" in refusal(actions)
     with pytest.raises(ValueError, match=r"obs.csv and .*actions.csv: .*observations 3, actions 1"):
         load_expert_rollouts([saved("1.5\n2.5\n3.5\n", "obs.csv"), actions])
+
+
+@pytest.mark.parametrize("text", ["obs_0,obs_1\n(0.625),1.5\n0.5,(2)\n", "obs_0;obs_1\n(0,625);1,5\n0,5;(2)\n"])
+def test_a_number_in_round_brackets_is_negative(saved, text):
+    assert load_expert_rollouts(saved(text), episode_length=2)[0]["observations"].tolist() == [[-0.625, 1.5], [0.5, -2]]
+
+
+@pytest.mark.parametrize("row", ["Total,4.5,3.75,2,3.5", "Summe,4.5,3.75,2,3.5", "Mean,1.5,1.25,,", "1,4.5,3.75,2,3.5"])
+def test_a_last_row_of_totals_is_left_out_with_a_warning(saved, row):
+    with pytest.warns(UserWarning, match="totals"):
+        assert contents(load_expert_rollouts(saved(CLEAN + row))) == contents(load_expert_rollouts(saved(CLEAN)))
+
+
+@pytest.mark.parametrize("rows", [1, 700])
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_points_that_may_stand_between_thousands_are_ambiguous(saved, refusal, delimiter, rows):
+    text = ("episode;obs_0;obs_1\n0;950;12\n" + "0;1.250;13\n" * rows).replace(";", delimiter)
+    assert "line 3, column 'obs_0' holds '1.250', which is ambiguous" in refusal(saved(text))
+    assert load_expert_rollouts(saved(text + f"1{delimiter}0.125{delimiter}1\n"))[0]["observations"][1, 0] == 1.25
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["0,0", "1,2"], [[0, 0], [1, 2]]),
+        (["0,0,1", "1,-2,3"], [[0, 0, 1], [1, -2, 3]]),
+        (["0.5,1.5", "1,2"], [[0.5, 1.5], [1, 2]]),
+        (["0.5 1.5", "1 2"], [[0.5, 1.5], [1, 2]]),
+        (["(0, 1)", "(2, 3)"], [[0, 1], [2, 3]]),
+        (["(0,1)", "(2,3)"], [[0, 1], [2, 3]]),
+        (["[np.float32(0.5), np.int64(1)]", "[1, 2]"], [[0.5, 1], [1, 2]]),
+    ],
+)
+def test_a_quoted_cell_may_hold_a_list(saved, cells, expected):
+    text = "state,reward,episode\n" + "".join(f'"{cell}",0.5,0\n' for cell in cells)
+    assert load_expert_rollouts(saved(text))[0]["observations"].tolist() == expected
+
+
+@pytest.mark.parametrize(("cell", "meaning", "row"), [("0,0", "two numbers", [0, 0]), ("0,5", "one number", [0.5])])
+def test_a_pair_that_nothing_else_explains_gets_a_warning(saved, cell, meaning, row):
+    with pytest.warns(UserWarning, match=f"holds '{cell}', which is read as {meaning}"):
+        assert load_expert_rollouts(saved(f'state,done\n"{cell}",0\n"1,2",1\n'))[0]["observations"][0].tolist() == row
+
+
+@pytest.mark.parametrize("write", [np.ndarray.tolist, lambda row: np.array2string(row, threshold=10**6, precision=17)])
+def test_a_cell_may_hold_ten_thousand_numbers(saved, refusal, write):
+    rows = np.random.default_rng(0).random((2, 10_000))
+    text = "episode,obs,action\n" + "".join(f'0,"{write(row)}",1\n' for row in rows)
+    np.testing.assert_allclose(load_expert_rollouts(saved(text))[0]["observations"], rows, rtol=1e-9)
+    assert "NumPy shortened" in refusal(saved(f'episode,obs\n0,"{rows[0]}"\n'))

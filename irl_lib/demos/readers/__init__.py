@@ -1,1 +1,1 @@
-"""One reader per file format. Each returns named arrays, and `layouts` finds the episodes in them."""
+"""One reader for each container. Each returns a tree, as `tree.py` says, and `layouts` finds the episodes in it."""

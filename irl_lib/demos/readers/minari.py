@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import io
 import json
 import os
 from contextlib import contextmanager
@@ -13,8 +12,8 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.fields import natural_order
-from irl_lib.demos.limits import check_size, count_values
 from irl_lib.demos.readers import arrow, hdf5
+from irl_lib.demos.tree import Episodes
 from irl_lib.errors import DemonstrationError
 
 _HDF5 = "main_data.hdf5"
@@ -49,17 +48,17 @@ def data_files(folder: str) -> list[str]:
 
 
 @contextmanager
-def open_dataset(folder: str) -> Iterator[Iterator[dict[str, Any]]]:
+def open_dataset(folder: str) -> Iterator[Episodes]:
     spaces = _spaces(os.path.join(_data_folder(folder), "metadata.json"))
     files = data_files(folder)
     if os.path.basename(files[0]) == _HDF5:
         with hdf5.open_file(files[0]) as groups:
-            yield (_decode_episode(groups[key], spaces) for key in sorted(groups, key=natural_order))
+            yield Episodes(_decode_episode(groups[key], spaces) for key in sorted(groups, key=natural_order))
     else:
         by_episode: dict[str, list[str]] = {}
         for filepath in files:
             by_episode.setdefault(os.path.dirname(filepath), []).append(filepath)
-        yield (_decode_episode(_read_arrow(parts), spaces) for parts in by_episode.values())
+        yield Episodes(_decode_episode(_read_arrow(parts), spaces) for parts in by_episode.values())
 
 
 def _spaces(filepath: str) -> dict[str, Any]:
@@ -73,8 +72,8 @@ def _spaces(filepath: str) -> dict[str, Any]:
 
 
 def _read_arrow(filepaths: list[str]) -> dict[str, Any]:
-    table = arrow.read_table(filepaths)
-    columns = {name: arrow.to_numpy(table[name].combine_chunks()) for name in ("observations", *_PER_STEP)}
+    table = arrow.Table(filepaths)
+    columns = {name: arrow.to_numpy(table[name]) for name in ("observations", *_PER_STEP)}
     # The final observation's row is padded in the other columns.
     return {name: nests.take(rows, slice(-1)) if name in _PER_STEP else rows for name, rows in columns.items()}
 
@@ -95,10 +94,7 @@ def _decode(rows: Any, space: dict[str, Any]) -> Any:
     if space.get("type") != "Box":
         return rows
     if space["dtype"] == "uint8" and len(space["shape"]) > 1 and rows.ndim < 3 and _is_jpeg(rows[0]):
-        from PIL import Image
-
-        check_size(len(rows) * count_values(space["shape"]), "an episode")
-        rows = np.stack([np.asarray(Image.open(io.BytesIO(bytes(row)), formats=["JPEG"])) for row in rows])
+        rows = arrow.decode_frames(rows)
     return rows.reshape(len(rows), *space["shape"])
 
 

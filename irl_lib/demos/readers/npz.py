@@ -4,53 +4,35 @@ from __future__ import annotations
 
 import os
 import zipfile
-from contextlib import contextmanager
-from typing import IO, Any, Iterator, Mapping
+from typing import IO, Any
 
 import numpy as np
 
-from irl_lib.demos import native
+from irl_lib.demos import native, nests
 from irl_lib.demos.fields import listing
 from irl_lib.demos.limits import check_size, count_values
+from irl_lib.demos.tree import Episodes, Lazy
 from irl_lib.errors import DemonstrationError
 
 _CHUNK = 2**24
 
 
-@contextmanager
-def open_npz(filepath: str) -> Iterator[Any]:
-    with zipfile.ZipFile(filepath) as archive:
-        arrays = _Archive(archive)
-        yield native.unpack(arrays) if native.VERSION_KEY in arrays else arrays
+def read_npz(archive: zipfile.ZipFile) -> Any:
+    members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+    if archive.namelist() and not members:
+        raise DemonstrationError(f"this zip file holds no NumPy arrays, but {listing(archive.namelist())}.")
+
+    def read(key: str) -> Any:
+        with archive.open(members[key]) as file:
+            return _read_array(file, members[key].file_size, f"'{key}'")
+
+    arrays = Lazy(members, read)
+    return Episodes(native.unpack(arrays)) if native.VERSION_KEY in arrays else arrays
 
 
 def read_npy(filepath: str) -> Any:
     with open(filepath, "rb") as file:
         return _read_array(file, os.path.getsize(filepath), "the array")
-
-
-class _Archive(Mapping[str, Any]):
-    """The arrays of an .npz, each read only when it is asked for."""
-
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        self._members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
-        if archive.namelist() and not self._members:
-            raise DemonstrationError(f"this zip file holds no NumPy arrays, but {listing(archive.namelist())}.")
-        check_size(sum(info.file_size for info in self._members.values()), "the archive")
-
-    def __getitem__(self, key: str) -> Any:
-        with self._archive.open(self._members[key]) as file:
-            return _read_array(file, self._members[key].file_size, f"'{key}'")
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._members
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
-
-    def __len__(self) -> int:
-        return len(self._members)
 
 
 def _read_array(file: IO[bytes], file_size: int, name: str) -> Any:
@@ -75,4 +57,4 @@ def _read_array(file: IO[bytes], file_size: int, name: str) -> Any:
         raise DemonstrationError(f"{name} is cut off: it declares the shape {shape}, which its data does not fill.")
     file.read(1)  # zipfile checks the CRC on reaching the end
     array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
-    return {column: array[column] for column in dtype.names} if dtype.names else array
+    return nests.by_column(array)

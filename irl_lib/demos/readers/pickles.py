@@ -1,4 +1,4 @@
-"""Reading pickles without running them: every name that one may use maps to a checked stand-in."""
+"""Reading pickles without running them, and the files of torch.save and joblib.dump without importing either."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ import io
 import pickletools
 import re
 import sys
-from typing import Any, Pattern
+import zipfile
+from typing import Any, ClassVar, Pattern
 
 import numpy as np
 
 from irl_lib.demos.limits import count_values
+from irl_lib.demos.readers import stand_ins
 from irl_lib.errors import DemonstrationError
 
 if sys.version_info >= (3, 8):
@@ -21,13 +23,15 @@ else:
     import pickle5 as pickle
 
 
-def read(filepath: str) -> Any:
-    with open(filepath, "rb") as file:
-        objects = load_all(file.read())
-    if len(objects) == 1:
-        return objects[0]
-    # A recorder that appends writes one pickle for each episode or batch of episodes.
-    return [episode for item in objects for episode in (item if isinstance(item, list) else [item])]
+def read(data: bytes) -> Any:
+    """What `pickle.dump`, `joblib.dump` or the older `torch.save` wrote."""
+    if _is_old_torch(data):
+        return _read_old_torch(data)
+    if b"joblib.numpy_pickle" in data:
+        return _JoblibUnpickler(data).load()
+    # A recorder that appends writes one pickle for each step, episode or batch of episodes.
+    objects = load_all(data)
+    return objects[0] if len(objects) == 1 else objects
 
 
 def load_all(data: bytes) -> list[Any]:
@@ -35,103 +39,113 @@ def load_all(data: bytes) -> list[Any]:
     objects: list[Any] = []
     start = 0
     while not objects or data[start : start + 16].strip():
-        end = _sound_until(data, start)
-        # If it stops short, unpickling still finds a forbidden name that comes before the damage.
-        try:
-            objects.append(_Unpickler(io.BytesIO(data[start:end]), encoding="latin1").load())
-        except (EOFError, pickle.UnpicklingError) as error:
-            raise DemonstrationError("the pickle is cut off or damaged.") from error
-        start = end
+        value, start = _load(data, start)
+        objects.append(value)
     return objects
 
 
-class _Dtype:
-    """NumPy's own `dtype.__setstate__` trusts its input, so that a damaged one could crash the process."""
-
-    def __init__(self, code: str, *_flags: Any) -> None:
-        if not re.fullmatch(r"[biufcSUOMm][0-9]{1,6}", code):
-            raise DemonstrationError(f"it holds an array of type {code!r:.20}. Only plain arrays are read.")
-        self.value = np.dtype(object if code[0] == "O" else code)
-
-    def __setstate__(self, state: Any) -> None:
-        if state[1] in ("<", ">"):
-            self.value = self.value.newbyteorder(state[1])
-
-
-class _Array(np.ndarray):
-    """An array that takes no more memory than the bytes that the pickle holds for it."""
-
-    def __setstate__(self, state: Any) -> None:
-        shape, dtype, fortran, data = state[-4:]
-        size = count_values(shape)
-        if dtype.value.hasobject:
-            held = len(data) if type(data) is list else -1
-        else:
-            data = _bytes(data)
-            size, held = size * dtype.value.itemsize, len(data)
-        if size != held or min(shape, default=0) < 0:
-            raise DemonstrationError(f"an array declares the shape {shape!s:.60}, which its data does not fill.")
-        super().__setstate__((1, tuple(shape), dtype.value, bool(fortran), data))  # type: ignore[arg-type]
+def _load(data: bytes, start: int, find_storage: Any = None) -> tuple[Any, int]:
+    """The pickle at `start`, and where it ends."""
+    end = _sound_until(data, start)
+    unpickler = _Unpickler(io.BytesIO(data[start:end]), encoding="latin1")
+    unpickler.find_storage = find_storage
+    # If it stops short, unpickling still finds a forbidden name that comes before the damage.
+    try:
+        return unpickler.load(), end
+    except (EOFError, pickle.UnpicklingError) as error:
+        raise DemonstrationError("the pickle is cut off or damaged.") from error
 
 
-class _Record(dict):
-    """Stands in for a dataclass of the `imitation` library."""
+def read_torch(archive: zipfile.ZipFile, name: str) -> Any:
+    """What `torch.save` wrote: the pickle `name`, and beside it a file for the storage of each tensor."""
+    folder = name.rpartition("/")[0]
+    storages: dict[str, np.ndarray] = {}
 
-    def __setstate__(self, state: Any) -> None:
-        self.update(state.get("_d", state))  # DictObs keeps its arrays in `_d`
+    def find_storage(kind: str, key: str) -> np.ndarray:
+        if key not in storages:
+            storages[key] = stand_ins.storage(kind, archive.read(f"{folder}/data/{key}"))
+        return storages[key]
 
-
-def _bytes(data: Any = b"", _encoding: str = "latin1") -> bytes:
-    """Python 2's strings, and bytes in protocols 0 to 2, arrive as Latin-1 text."""
-    return data.encode("latin1") if isinstance(data, str) else data if type(data) is bytes else bytes(memoryview(data))
-
-
-def _frombuffer(data: Any, dtype: _Dtype, shape: Any, order: str, axis_order: Any = None) -> np.ndarray:
-    array = np.frombuffer(data if type(data) is bytearray else bytearray(_bytes(data)), dtype.value)
-    if order == "K" and axis_order is not None:
-        return array.reshape(shape).transpose(axis_order)
-    return array.reshape(shape, order="F" if order == "F" else "C")
+    return _load(archive.read(name), 0, find_storage)[0]
 
 
-def _scalar(dtype: _Dtype, data: Any) -> Any:
-    return np.frombuffer(_bytes(data), dtype.value)[0] if dtype.value.itemsize else ""
+def _is_old_torch(data: bytes) -> bool:
+    return b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19" in data[:32]
 
 
-_NUMPY = {
-    "multiarray._reconstruct": lambda *_: _Array((0,), np.int8),
-    "multiarray.scalar": _scalar,
-    "numeric._frombuffer": _frombuffer,
-}
-_BUILTINS = {
-    **{container.__name__: container for container in (list, tuple, dict, set, frozenset)},
-    **dict.fromkeys(("bytes", "bytearray"), _bytes),
-    **dict.fromkeys(("object", "int", "float")),  # arguments of _reconstructor and defaultdict, never called
-}
-_IMITATION = ("Trajectory", "TrajectoryWithRew", "TransitionsMinimal", "Transitions", "TransitionsWithRew", "DictObs")
-_ALLOWED: dict[str, Any] = {
-    # Only ever an argument of _reconstruct. The class itself would allocate whatever it is asked to.
-    "numpy.ndarray": None,
-    "numpy.dtype": _Dtype,
-    "_codecs.encode": _bytes,
-    "collections.OrderedDict": collections.OrderedDict,
-    "collections.defaultdict": lambda *_: {},
-    "collections.deque": lambda items=(), *_: list(items),
-    **{f"{module}._reconstructor": lambda *_: _Record() for module in ("copyreg", "copy_reg")},
-    **{f"numpy.{core}.{name}": value for core in ("core", "_core") for name, value in _NUMPY.items()},
-    **{f"{module}.{name}": value for module in ("builtins", "__builtin__") for name, value in _BUILTINS.items()},
-    **{f"imitation.data.types.{name}": _Record for name in _IMITATION},
-}
+def _read_old_torch(data: bytes) -> Any:
+    """Before PyTorch 1.6: three pickles of headers, the object, its storages' keys, and then the storages."""
+    start = 0
+    for _ in range(3):
+        _, start = _load(data, start)
+    # A first pass learns the type of each storage, which gives its size.
+    kinds: dict[str, str] = {}
+    _, position = _load(data, start, lambda kind, key: kinds.update({key: kind}))
+    keys, position = _load(data, position)
+    storages = {}
+    for key in keys:
+        size = int.from_bytes(data[position : position + 8], "little") * stand_ins.item_size(kinds[key])
+        position += 8 + size
+        if position > len(data):
+            raise DemonstrationError("the file is cut off: it ends inside a tensor.")
+        storages[key] = stand_ins.storage(kinds[key], data[position - size : position])
+    return _load(data, start, lambda _, key: storages[key])[0]
+
+
+def _find_class(module: str, name: str) -> Any:
+    # A tensor that went through plain pickle.dump holds its storage as a file of torch.save.
+    return _read_old_torch if (module, name) == ("torch.storage", "_load_from_bytes") else stand_ins.find(module, name)
 
 
 class _Unpickler(pickle.Unpickler):
+    find_storage: Any = None
+
     def find_class(self, module: str, name: str) -> Any:
-        full_name = f"{module}.{name}"
-        if full_name not in _ALLOWED:
-            raise DemonstrationError(
-                f"the pickle names {full_name!r:.100}, which is not on the allow-list, since loading it could run "
-                "code. Save plain lists, dicts and NumPy arrays."
-            )
-        return _ALLOWED[full_name]
+        return _find_class(module, name)
+
+    def persistent_load(self, identity: Any) -> Any:
+        if self.find_storage is None:
+            raise pickle.UnpicklingError("only torch.save refers to data outside the pickle")
+        return self.find_storage(*identity[1:3])
+
+
+class _JoblibUnpickler(pickle._Unpickler):
+    """joblib puts each array's bytes between the opcodes, so only the unpickler written in Python can read them.
+
+    That one takes no more memory than the file's bytes, once the opcodes below are taken out or replaced.
+    """
+
+    dispatch: ClassVar[Any] = {
+        code: load for code, load in pickle._Unpickler.dispatch.items() if code not in b"\x82\x83\x84"
+    }
+    stack: list[Any]
+    read: Any
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._file = data, io.BytesIO(data)
+        super().__init__(self._file, encoding="latin1")
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _find_class(module, name)
+
+    def _load_bytearray(self) -> None:
+        self.stack.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
+
+    def _load_build(self) -> None:
+        if not isinstance(self.stack[-2], stand_ins.JoblibArray):
+            return pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        state = self.stack.pop()
+        if state["dtype"].value.hasobject:
+            self.stack[-1], end = _load(self._data, self._file.tell())
+            self._file.seek(end)
+            return None
+        if state.get("numpy_array_alignment_bytes") is not None:
+            self._file.read(self._file.read(1)[0])
+        data = self._file.read(count_values(state["shape"]) * state["dtype"].value.itemsize)
+        self.stack[-1] = stand_ins.from_buffer(data, state["dtype"], state["shape"], state["order"])
+        return None
+
+    dispatch.update({pickle.BUILD[0]: _load_build, pickle.BYTEARRAY8[0]: _load_bytearray})
 
 
 _OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}

@@ -5,19 +5,24 @@ from __future__ import annotations
 import csv
 import itertools
 import re
-import warnings
-from typing import Any, Iterable, Iterator, NamedTuple, Sequence
+from contextlib import contextmanager
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.demos.fields import listing, unknown_layout
-from irl_lib.demos.readers import columns
+from irl_lib.demos import columns, nests
+from irl_lib.demos.choice import Choice, Source
+from irl_lib.demos.fields import listing
 from irl_lib.demos.readers.cells import Numbers
+from irl_lib.demos.reading import Reading
+from irl_lib.demos.tree import Block, Columns, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
-_LINES_TO_FIND_THE_HEADER = 200
+_LONGEST_SUM = 2**20  # the rows of a spreadsheet
 _LINES_AT_ONCE = 500
 _NUMBER = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
+_LIST = re.compile(r"[\[(]+\s*(np\.|[-+.0-9])|array\(|-?[0-9.]+(,\s*|\s+)[-0-9.eE,\s]+$")
+_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average):?", re.IGNORECASE)
 # A spreadsheet's #DIV/0!, #N/A and #### are damaged cells.
 _COMMENT = re.compile(r"\s*#(?!#{2}|[A-Z][A-Z/0-9]+[!?]|N/A|NV\b)")
 
@@ -29,36 +34,98 @@ class _Layout(NamedTuple):
     first_row: int  # the number of lines before the data
 
 
-def read(filepath: str, any_header: bool) -> Any:
-    """Named arrays if the header names observations, and otherwise one bare array.
+def read(filepath: str, reading: Reading, any_header: bool) -> Any:
+    """A block if the header or `fields` names observations, and otherwise one bare array.
 
     `any_header` says that the file's name tells what it holds, so that the names of its columns need not.
     """
-    # Only numbers and our own column names are used, so a title in another encoding does no harm.
-    with open(filepath, encoding="utf-8-sig", errors="replace") as file:
-        head = list(itertools.islice(file, _LINES_TO_FIND_THE_HEADER))
-        layout = _find_layout(head)
-        positions = None
-        if layout.header and columns.names_observations(layout.header):
-            positions, unknown = columns.assign(layout.header)
-            if unknown:
-                warnings.warn(f"{filepath}: the columns {listing(unknown)} are not understood.", stacklevel=2)
-        elif layout.header and not any_header and not _is_numbering(layout.header):
-            raise unknown_layout(layout.header, "columns", "with 'obs_' in front, as in 'obs_0' or 'obs_angle'")
-        arrays = _read_rows(itertools.chain(head[layout.first_row :], file), layout, positions)
-    if positions is None:
-        return _tidy(arrays["values"], "actions")
-    fields = {field: _tidy(array, field) for field, array in arrays.items()}
-    if list(fields) == ["observations"] and any_header:
-        return fields["observations"]
-    _check_steps(fields)
-    return fields
+    with _open(filepath, reading.choice) as (layout, lines):
+        header = layout.header or []
+        is_named = columns.names_observations(header) or (reading.choice.given and not _is_numbering(header))
+        if header and is_named:
+            sources = _assign(header, reading)
+        elif header and not any_header and not _is_numbering(header):
+            raise UnknownLayout(
+                f"unknown layout, with the columns {listing(header)}. Name the observations with 'obs_' in front, as "
+                "in 'obs_0' or 'obs_angle', or say which they are: --fields observations=NAME,NAME."
+            )
+        else:
+            sources = {"values": [Source((at,)) for at in range(layout.width) if not header or header[at]]}
+        arrays = _read_rows(lines, layout, sources, reading)
+    if "values" in arrays:
+        return nests.as_discrete(arrays["values"])
+    if list(arrays) == ["observations"] and any_header and not reading.choice.given:
+        return arrays["observations"]
+    if "actions" in arrays:
+        arrays["actions"] = nests.as_discrete(arrays["actions"])
+    _drop_total(arrays, reading)
+    _check_steps(arrays)
+    return Block(arrays, {field: header[parts[0].keys[0]] for field, parts in sources.items() if len(parts) == 1})
 
 
-def _tidy(array: np.ndarray, field: str) -> np.ndarray:
-    """One column of whole numbers holds discrete values."""
-    whole = array.dtype.kind == "f" and array.shape[1] == 1 and (abs(array) < 2**31).all() and not (array % 1).any()
-    return array.astype(np.int64) if whole and field == "actions" else array
+def read_every_column(filepath: str) -> Any:
+    """The table for its outline: columns by name, or one bare array."""
+    with _open(filepath, Choice()) as (layout, lines):
+        line_numbers, cells = _columns_of_cells(list(lines), layout.first_row + 1, layout, Reading())
+    table = Columns()
+    for name, column in zip(layout.header or range(layout.width), cells):
+        try:
+            values = Numbers(layout.delimiter).read(column, "done" if name == "done" else "", "", line_numbers)
+            table[name] = values[:, 0] if values.shape[1] == 1 else values
+        except DemonstrationError:
+            table[name] = np.array(column)
+    return table if layout.header else np.column_stack(list(table.values()))
+
+
+@contextmanager
+def _open(filepath: str, choice: Choice) -> Iterator[tuple[_Layout, Iterator[str]]]:
+    """The layout, and the lines from the first row of data on."""
+
+    def is_header(cells: list[str]) -> bool:
+        return columns.names_observations(cells) or (
+            "observations" in choice.given and choice.observes(dict.fromkeys(cells))
+        )
+
+    # A cell may hold a whole frame. The limit belongs to the process, so it is put back.
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        # Only numbers and column names are used, so a title in another encoding does no harm.
+        with open(filepath, encoding="utf-8-sig", errors="replace") as file:
+            head = next(_chunks(file, 1), (1, []))[1]
+            layout = _find_layout(head, is_header)
+            yield layout, itertools.chain(head[layout.first_row :], file)
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _assign(header: list[str], reading: Reading) -> dict[str, list[Source]]:
+    """For each field, the positions of its columns."""
+    # A repeated name is kept apart by spaces, so that positions stay true.
+    positions = Columns((name if header.index(name) == at else name + " " * at, at) for at, name in enumerate(header))
+    chosen = {
+        field: [Source((positions[source.keys[0]],), source.columns) for source in sources]
+        for field, sources in reading.choice.chosen(positions).items()
+    }
+    taken = {source.keys[0] for sources in chosen.values() for source in sources}
+    skipped = {*chosen, "next_observations"} if "observations" in chosen else set(chosen)
+    known, unknown = columns.assign(["" if at in taken else name for at, name in enumerate(header)], skipped)
+    if unknown and "observations" not in chosen:
+        reading.note(f"the columns {listing(unknown)} are not understood. To use them, name them with --fields.")
+    sources = {**{field: [Source((at,)) for at in places] for field, places in known.items()}, **chosen}
+    if "observations" not in sources:
+        raise reading.choice.unknown_layout(positions)
+    return {field: parts for field, parts in sources.items() if parts}
+
+
+def _drop_total(arrays: dict[str, np.ndarray], reading: Reading) -> None:
+    """A last row of sums may have any label, or none."""
+    values = np.hstack([arrays[name][-_LONGEST_SUM:] for name in ("observations", "rewards") if name in arrays])
+    ids = arrays.get("episode_ids", np.zeros((1, 1)))[:, 0]
+    is_labelled = isinstance(ids[-1], str) and len(ids) > 2 and not any(isinstance(one, str) for one in ids[:-1])
+    is_sum = values.size >= 10 and values[-1].all() and np.allclose(values[:-1].sum(axis=0), values[-1], rtol=1e-6)
+    if is_labelled or (is_sum and len(values) > 3):
+        reading.note("the last row looks like totals, and is left out.")
+        arrays.update({field: array[:-1] for field, array in arrays.items()})
 
 
 def _check_steps(fields: dict[str, Any]) -> None:
@@ -88,23 +155,22 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _numbers_in(cells: list[str]) -> int:
-    return sum(bool(_NUMBER.fullmatch(cell) or re.match(r"[\[(]+\s*[-+.0-9]", cell)) for cell in cells)
+    return sum(bool(_NUMBER.fullmatch(cell) or _LIST.match(cell)) for cell in cells)
 
 
 def _delimiter(line: str) -> str:
+    line = re.sub(r'"[^"]*("|$)', "0", line)  # what is quoted is one cell
     words = line.split()
     if "," in line and ";" not in line and not (len(words) > 1 and all(map(_NUMBER.fullmatch, words))):
         return "\t" if "\t" in line.strip() and ",\t" not in line else ","
     return next((delimiter for delimiter in ";\t|" if delimiter in line.strip(" ")), " ")
 
 
-def _find_layout(head: list[str]) -> _Layout:
+def _find_layout(head: list[str], is_header: Callable[[list[str]], bool]) -> _Layout:
     if any("\0" in line for line in head):
         raise DemonstrationError("it is in no known format, nor UTF-8 text. Save a table as CSV in UTF-8.")
     if not any(line.strip() for line in head):
         raise DemonstrationError("the file is empty.")
-    if "".join(head).lstrip().startswith(("{", "[{", "[\n")):
-        raise DemonstrationError("this is JSON, which is not read. Load it yourself and use rollouts_from_arrays.")
     filled = [(number, line) for number, line in enumerate(head) if line.strip(" \t\n,;")]
     for index, (number, line) in enumerate(filled):
         delimiter = _delimiter(line)
@@ -114,10 +180,10 @@ def _find_layout(head: list[str]) -> _Layout:
         if _is_numbering(cells) and any("." in later for _, later in filled[index + 1 :]):
             return _Layout(delimiter, cells, len(cells), number + 1)
         above = _cells(filled[index - 1][1].lstrip("# "), delimiter) if index else []
-        if columns.names_observations(above) and len(above) >= len(cells) - 1 and not _numbers_in(above):
+        if is_header(above) and len(above) >= len(cells) - 1 and not _numbers_in(above):
             return _Layout(delimiter, above, len(above), number)
         if 2 * _numbers_in(cells) > len(cells) and (_numbers_in(cells[:1]) or not cells[0] or delimiter != " "):
-            header = _header_among(filled[:index], delimiter, len(cells))
+            header = _header_among(filled[:index], delimiter, len(cells), is_header)
             return _Layout(delimiter, header, len(header or cells), number)
     if not filled or columns.names_observations(_cells(filled[-1][1], _delimiter(filled[-1][1]))):
         raise DemonstrationError("the table has no rows of numbers.")
@@ -126,15 +192,17 @@ def _find_layout(head: list[str]) -> _Layout:
 
 def _is_numbering(cells: list[str]) -> bool:
     """pandas heads the columns of a bare array 0, 1, 2, after an empty cell for its index."""
-    numbers = cells if cells[0] else cells[1:]
+    numbers = cells if cells and cells[0] else cells[1:]
     return len(cells) > 1 and numbers == [str(index) for index in range(len(numbers))]
 
 
-def _header_among(lines: list[tuple[int, str]], delimiter: str, width: int) -> list[str] | None:
+def _header_among(
+    lines: list[tuple[int, str]], delimiter: str, width: int, is_header: Callable[[list[str]], bool]
+) -> list[str] | None:
     """The header among the lines above the first row of numbers. The others are titles."""
     for number, line in reversed(lines):
         cells = _cells(line.lstrip("# "), delimiter)
-        if len(cells) > 1 and columns.names_observations(cells) and (delimiter != " " or len(cells) == width):
+        if len(cells) > 1 and is_header(cells) and (delimiter != " " or len(cells) == width):
             if number != lines[-1][0]:
                 raise DemonstrationError(f"line {lines[-1][0] + 1} comes after the header, but is no row of numbers.")
             return cells
@@ -144,29 +212,39 @@ def _header_among(lines: list[tuple[int, str]], delimiter: str, width: int) -> l
     return cells if len(cells) == width else None
 
 
-def _read_rows(lines: Iterator[str], layout: _Layout, positions: dict[str, list[int]] | None) -> dict[str, np.ndarray]:
+def _read_rows(
+    lines: Iterator[str], layout: _Layout, wanted: dict[str, list[Source]], reading: Reading
+) -> dict[str, np.ndarray]:
     numbers = Numbers(layout.delimiter)
-    named = [index for index in range(layout.width) if not layout.header or layout.header[index]]
-    wanted = positions or {"values": named}
     names = [repr(name) for name in layout.header or range(1, layout.width + 1)]
+    positions = {field: [source.keys[0] for source in sources] for field, sources in wanted.items()}
+    # Only a field with one column can have a list in each cell without brackets around it.
+    numbers.vectors = {names[at[0]] for field, at in positions.items() if field in columns.VECTORS and len(at) == 1}
     pieces: dict[str, list[np.ndarray]] = {field: [] for field in wanted}
     for first_line, chunk in _chunks(lines, layout.first_row + 1):
         plain = _plain_rows(chunk, layout)
-        if plain is not None:
-            numbers.has_point = True
-            arrays = {field: plain[:, indices] for field, indices in wanted.items()}
+        if plain is not None and numbers.has_decimal_point("".join(chunk)):
+            arrays = {field: plain[:, indices] for field, indices in positions.items()}
         else:
-            line_numbers, cells = _columns_of_cells(chunk, first_line, layout)
+            line_numbers, cells = _columns_of_cells(chunk, first_line, layout, reading)
             if not line_numbers:
                 continue
             _check_commas(cells, layout)
+            numbers.find_lists({names[at]: cells[at] for indices in positions.values() for at in indices}, reading)
             arrays = {
-                field: np.hstack([numbers.read(cells[index], field, names[index], line_numbers) for index in indices])
-                for field, indices in wanted.items()
+                field: np.hstack(
+                    [
+                        source.pick(numbers.read(cells[at], field, names[at], line_numbers))
+                        for source, at in zip(sources, positions[field])
+                    ]
+                )
+                for field, sources in wanted.items()
             }
         for field, array in arrays.items():
             if pieces[field] and array.shape[1] != pieces[field][0].shape[1]:
-                raise DemonstrationError(f"the lists in column {names[wanted[field][0]]} change at line {first_line}.")
+                raise DemonstrationError(
+                    f"the lists in column {names[positions[field][0]]} change at line {first_line}."
+                )
             pieces[field].append(array)
     numbers.check_separators()
     return {field: np.concatenate(pieces.pop(field)) for field in wanted}
@@ -199,7 +277,9 @@ def _plain_rows(lines: list[str], layout: _Layout) -> np.ndarray | None:
     return rows if rows.shape[1] == layout.width else None
 
 
-def _columns_of_cells(lines: list[str], first_line: int, layout: _Layout) -> tuple[list[int], list[Any]]:
+def _columns_of_cells(
+    lines: list[str], first_line: int, layout: _Layout, reading: Reading
+) -> tuple[list[int], list[Any]]:
     """The numbers of the lines that hold data, and their cells by column."""
     reader = _split(lines, layout.delimiter)
     width = layout.width
@@ -209,6 +289,9 @@ def _columns_of_cells(lines: list[str], first_line: int, layout: _Layout) -> tup
         if len(row) != width or not row[0].lstrip("-")[:1].isdigit():
             row = [cell.strip() for cell in row]
             if not any(row) or _COMMENT.match(row[0]) or row[:width] == layout.header:
+                continue
+            if _TOTAL.fullmatch(next(filter(None, row))):
+                reading.note("its rows of totals or means are left out.")
                 continue
             if len(row) < width or any(row[width:]):
                 hint = " Are commas both separators and decimal marks?" if layout.delimiter == "," else ""

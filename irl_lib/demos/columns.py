@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Container
 
 from irl_lib.demos.fields import FIELDS
 from irl_lib.errors import DemonstrationError
@@ -14,13 +15,12 @@ _COUNTERS = {
     **dict.fromkeys(("episode_num", "episode_no", "episode_idx", "ep_id"), "episode_ids"),
     **dict.fromkeys(("step", "timestep", "time_step"), "timesteps"),
     "is_done": "done",
-    "is_terminal": "terminated",
 }
 _PER_EPISODE = ("episode_lengths", "episode_length", "episode_returns", "indices")
 _EXACT = {**{name: field for name, field in FIELDS.items() if field not in _PER_EPISODE}, **_SHORT, **_COUNTERS}
 _STEMS = sorted((name for name, field in _EXACT.items() if field in VECTORS), key=len, reverse=True)
 # Row numbers and clocks, which nobody expects to be learned from.
-_BOOKKEEPING = re.compile(r"|t|time|time_s|timestamp|index|unnamed_[0-9]+")
+_BOOKKEEPING = re.compile(r"|t|time|time_s|timestamp|index|unnamed_[0-9]+|(frame|task)_index")
 
 
 def _plain(name: str) -> str:
@@ -44,19 +44,28 @@ def _meaning(name: str) -> tuple[str, str, str] | None:
     return _meaning(bare) if bare != name else None
 
 
+def is_bookkeeping(name: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(_plain(name)))
+
+
 def names_observations(header: list[str]) -> bool:
     return any((_meaning(name) or ("",))[0] == "observations" for name in header)
 
 
-def assign(header: list[str]) -> tuple[dict[str, list[int]], list[str]]:
-    """The positions of each field's columns, and the names that were not understood."""
+def assign(header: list[str], chosen: Container[str] = ()) -> tuple[dict[str, list[int]], list[str]]:
+    """The positions of each field's columns, and the names that were not understood.
+
+    Fields for which the user has `chosen` columns are left out.
+    """
     found: dict[str, list[tuple[str, str, int]]] = {}
     unknown = []
     for position, name in enumerate(header):
         meaning = _meaning(name)
+        if meaning and meaning[0] in chosen:
+            continue
         if meaning:
             found.setdefault(meaning[0], []).append((meaning[1], meaning[2], position))
-        elif not _BOOKKEEPING.fullmatch(_plain(name)):
+        elif not is_bookkeeping(name):
             unknown.append(name)
     positions = {}
     for field, columns in found.items():

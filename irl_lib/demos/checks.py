@@ -1,0 +1,190 @@
+"""Checking loaded episodes against their own data and against an environment, since a wrong split teaches nothing."""
+
+from __future__ import annotations
+
+import collections
+import re
+from typing import Any
+
+import numpy as np
+
+from irl_lib.demos import nests
+from irl_lib.demos.fields import FIELDS
+from irl_lib.demos.motion import Motion, features, roughness
+from irl_lib.demos.padding import repeats_from
+from irl_lib.demos.paths import Path, episode_length, take_steps
+from irl_lib.demos.reading import Reading
+from irl_lib.envs.spaces import Space, Spaces
+
+_CHECKED_STEPS = 500_000
+_CHECKED_BYTES = 2**27
+_SPLIT = "split_at_jumps (--split-at-jumps)"
+
+
+def check_split(paths: list[Path], reading: Reading) -> None:
+    """Note the signs that `paths` were split in the wrong places. Formats that state their episodes are trusted."""
+    doubted = [path for path in paths if path["source"] in reading.marks]
+    if not doubted:
+        return
+    sample = _sample(doubted)
+    rows = _Rows(sample, reading)
+    _check_unmarked(doubted, reading)
+    if not _check_one_step_episodes(doubted, reading) and not _check_interleaving(rows, reading):
+        _check_jumps(rows, reading)
+    _check_tails(sample, reading)
+
+
+def _sample(paths: list[Path]) -> list[Path]:
+    """The first steps, of the paths that are shaped like the first."""
+    first = paths[0]["observations"]
+    room = min(_CHECKED_STEPS, _CHECKED_BYTES // sum(leaf[0].nbytes for leaf in nests.leaves(first)) + 1)
+    sample, shape = [], nests.row_shape(first)
+    for path in paths:
+        if room > 0 and nests.row_shape(path["observations"]) == shape:
+            sample.append(take_steps(path, slice(room)) if len(path["timesteps"]) > room else path)
+            room -= len(path["timesteps"])
+    return sample
+
+
+class _Rows:
+    """Paths laid end to end, with the rows inside them after which the state jumps."""
+
+    def __init__(self, paths: list[Path], reading: Reading) -> None:
+        self.paths = paths
+        self.observations = nests.concatenate([path["observations"] for path in paths])
+        self.starts = np.cumsum([0, *(len(path["timesteps"]) for path in paths[:-1])])
+        has_next = all("next_observations" in path for path in paths)
+        following = nests.concatenate([path["next_observations"] for path in paths]) if has_next else None
+        self.motion = Motion(self.observations, following, self.starts)
+        is_step = np.diff(np.concatenate([path["timesteps"] for path in paths])) == 1
+        is_step[self.starts[1:] - 1] = False
+        is_unmarked = reading.marks[paths[0]["source"]] is None
+        self.jumps = self.motion.jumps(np.flatnonzero(is_step), to_anywhere=is_unmarked)
+
+    def place(self, row: int) -> tuple[str, str]:
+        """The file of a row, and its episode and step in words."""
+        index = int(np.searchsorted(self.starts, row, side="right")) - 1
+        source = self.paths[index]["source"]
+        episode = sum(path["source"] == source for path in self.paths[:index])
+        return source, f"episode {episode}, after step {row - self.starts[index]}"
+
+
+def _check_unmarked(paths: list[Path], reading: Reading) -> None:
+    unmarked = [source for source, keys in reading.marks.items() if keys is None]
+    # Numbered files hold an episode each, unless the state jumps inside them.
+    kinds = collections.Counter(re.sub(r"[0-9]+", "0", source) for source in reading.marks)
+    lengths = collections.defaultdict(list)
+    for path in paths:
+        lengths[path["source"]].append(len(path["timesteps"]))
+    for source in unmarked:
+        if kinds[re.sub(r"[0-9]+", "0", source)] > 1:
+            continue
+        steps = f"{sum(lengths[source]):,} steps count as"
+        episodes = "one episode" if len(lengths[source]) == 1 else f"{len(lengths[source])} episodes"
+        reading.note(
+            f" marks no episode ends, so its {steps} {episodes}. If there are more, give their length "
+            f"(episode_length, --episode-length), the key that marks them (--fields done=KEY), or {_SPLIT}.",
+            source,
+        )
+
+
+def _check_one_step_episodes(paths: list[Path], reading: Reading) -> bool:
+    short = [path for path in paths if episode_length(path) == 1]
+    if len(short) < 5 or len(short) < len(paths) / 3 or reading.episode_length == 1:
+        return False
+    keys = reading.marks[short[0]["source"]]
+    advice = f" Does '{keys[0]}' mark ends? If it is false at an end, give --fields not_done={keys[0]}." if keys else ""
+    reading.note(f"{len(short):,} of {len(paths):,} episodes have only one step.{advice}", short[0]["source"])
+    return True
+
+
+def _check_interleaving(rows: _Rows, reading: Reading) -> bool:
+    """The rows of a vector environment, reshaped to one axis, take turns."""
+    values = features(nests.leaves(rows.observations), slice(2000))
+    if len(values) < 100 or reading.environments or roughness(values) < 0.5:
+        return False
+    lag = next((lag for lag in range(2, min(65, len(values) // 20)) if roughness(values, lag) < 0.25), None)
+    # Equal episodes repeat as well, but exactly.
+    if lag is None or not roughness(values, lag):
+        return False
+    reading.note(
+        f"each row is like the one {lag} rows before it, and unlike its neighbours. If {lag} environments take turns, "
+        f"say so (environments, --environments {lag}).",
+        rows.paths[0]["source"],
+    )
+    return True
+
+
+def _check_jumps(rows: _Rows, reading: Reading) -> None:
+    sources = [path["source"] for path in rows.paths]
+    ends = rows.starts[1:][[one == other for one, other in zip(sources, sources[1:])]] - 1
+    smooth = ends[rows.motion.is_smooth(ends)]
+    if len(smooth) > len(ends) / 2:
+        source, place = rows.place(smooth[0])
+        keys = reading.marks[source]
+        if keys and rows.motion.stands_out(smooth - 1).mean() > 0.5:
+            reading.note(
+                f"the state jumps inside an episode, one row before each end that '{keys[0]}' marks, first in "
+                f"{rows.place(smooth[0] - 1)[1]}. If it is set on an episode's first row, give "
+                f"--fields episode_starts={keys[0]}.",
+                source,
+            )
+            return
+        advice = f"If '{keys[0]}' marks something else, leave it out: --fields {_field_of(keys[0])}=" if keys else ""
+        reading.note(
+            f"the state does not jump at {len(smooth):,} of {len(ends):,} episode ends, first in {place}, so they "
+            f"may be no resets. {advice or 'Check the episode length, or give ' + _SPLIT + '.'}",
+            source,
+        )
+    if len(rows.jumps):
+        source, place = rows.place(rows.jumps[0])
+        times = "once" if len(rows.jumps) == 1 else f"{len(rows.jumps):,} times, first"
+        reading.note(
+            f"the state jumps inside an episode {times} in {place}. If these are resets, give {_SPLIT}.", source
+        )
+
+
+def _field_of(key: str) -> str:
+    return FIELDS.get(key.lower(), "done")
+
+
+def _check_tails(paths: list[Path], reading: Reading) -> None:
+    def repeats(path: Path) -> int:
+        steps = len(path["timesteps"])
+        first = max(repeats_from(path[name]) for name in ("observations", "actions") if name in path)
+        return steps - first if first and steps - first >= max(10, steps / 10) else 0
+
+    padded = [(path, count) for path in paths if len(path["timesteps"]) > 10 for count in [repeats(path)] if count]
+    if padded:
+        reading.note(
+            f"{len(padded):,} of {len(paths):,} episodes end in identical rows, {padded[0][1]:,} in the first. If that "
+            "is padding, name the true lengths (--fields episode_lengths=KEY), or cut them (--max-traj-len).",
+            padded[0][0]["source"],
+        )
+
+
+def check_against(paths: list[Path], spaces: Spaces) -> list[str]:
+    """Warnings about paths whose shapes fit `spaces`: episodes past the time limit, and frames that were rescaled."""
+    notes = []
+    long = [path for path in paths if episode_length(path) > spaces.max_pathlength]
+    if long:
+        notes.append(
+            f"{long[0]['source']}: {len(long):,} of {len(paths):,} episodes are longer than the time limit of "
+            f"{spaces.max_pathlength:,} steps, up to {max(map(episode_length, long)):,}. If ends are unmarked, give "
+            f"--episode-length {spaces.max_pathlength} or --split-at-jumps. If not, raise the limit, "
+            "or give --max-traj-len."
+        )
+    rescaled = next((path for path in paths if _is_rescaled(path["observations"], spaces.observation)), None)
+    if rescaled:
+        notes.append(
+            f"{rescaled['source']}: its frames run from 0 to 1, but the environment's are bytes from 0 to 255. "
+            "Multiply them by 255, and save them as uint8."
+        )
+    return notes
+
+
+def _is_rescaled(column: Any, space: Space) -> bool:
+    if isinstance(column, (dict, tuple)):
+        return any(_is_rescaled(column[key], part) for key, part in space.parts.items())
+    is_bytes = space.kind == "Box" and space.dtype == np.uint8 and space.high.max() > 1
+    return bool(is_bytes and column.dtype.kind == "f" and column.min() >= 0 and 0 < column.max() <= 1)

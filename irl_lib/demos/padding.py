@@ -1,0 +1,85 @@
+"""Rows that were never filled: the rest of a buffer, or what pads an episode to a common length."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from irl_lib.demos import nests
+from irl_lib.demos.fields import FLAGS
+from irl_lib.demos.paths import STEP_FIELDS, Path
+from irl_lib.demos.reading import Reading
+from irl_lib.demos.tree import Block
+
+_NOTE = "rows of {} at the end look like padding or an unfilled buffer, and are left out."
+
+
+def drop_padding(block: Block, steps: int, reading: Reading) -> int:
+    """Cut the unfilled rows off the end of `block`, and return the steps that are left."""
+    rows = nests.count_rows(block["observations"])
+    if rows > steps + 1 or sum(block.get("episode_lengths", [])) == steps:
+        return steps
+    flags = [block[name] for name in FLAGS if name in block and block[name].shape == (steps,)]
+    others = [block[name] for name in ("actions", "rewards") if name in block]
+
+    def is_padding_from(start: int, could_be_real: bool) -> bool:
+        if not 0 < start < steps or any(flag[start:].any() != flag[start:].all() for flag in flags):
+            return False
+        return not could_be_real or any(flag[start - 1] for flag in flags)
+
+    start = max(_blank_from(block["observations"]) - (rows - steps), *map(_blank_from, others), 0)
+    # Zero is an ordinary discrete state, and one row of zeros alone proves little.
+    what = "zeros or NaN"
+    if not is_padding_from(start, _is_discrete(block["observations"]) or (start == steps - 1 and not others)):
+        # Otherwise a row may be repeated, from the one that ends the episode.
+        first = max(repeats_from(column) for column in (block["observations"], *others))
+        start = next((row for row in (first, first + 1) if first and is_padding_from(row, True)), steps)
+        what = "copies"
+        if steps - start < 2:
+            return steps
+    for name, value in block.items():
+        if name in STEP_FIELDS or value.shape == (steps,):
+            block[name] = nests.take(value, slice(start + nests.count_rows(value) - steps))
+    reading.note(_NOTE.format(what))
+    return start
+
+
+def drop_blank_episodes(paths: list[Path], reading: Reading) -> None:
+    """Remove the last episodes if they are all zeros, as in an array with room for more than were recorded."""
+
+    def is_blank(path: Path) -> bool:
+        columns = [path[name] for name in STEP_FIELDS[:4] if name in path]
+        return len(path["timesteps"]) > 1 and not any(map(_blank_from, columns))
+
+    if is_blank(paths[-1]) and not is_blank(paths[0]) and not _is_discrete(paths[0]["observations"]):
+        while is_blank(paths[-1]):
+            paths.pop()
+        reading.note(_NOTE.format("zeros or NaN"))
+
+
+def _is_discrete(observations: Any) -> bool:
+    return all(array.dtype.kind != "f" and array[0].size <= 8 for array in nests.leaves(observations))
+
+
+def _blank_from(column: Any) -> int:
+    """The row from which all are zeros or NaN."""
+    return _tail(column, lambda rows, _: (rows == 0) | (rows != rows))
+
+
+def repeats_from(column: Any) -> int:
+    """The row from which all equal the last."""
+    return _tail(column, np.equal)
+
+
+def _tail(column: Any, test: Any) -> int:
+    start = 0
+    for array in nests.leaves(column):
+        # Most recordings fail within two rows, so the search widens from the end.
+        count, failed = 2, np.zeros(0, int)
+        while not len(failed) and count < 16 * len(array):
+            rows = array[-count:]
+            failed = np.flatnonzero(~test(rows, array[-1]).reshape(len(rows), -1).all(axis=1)) + len(array) - len(rows)
+            count *= 16
+        start = max(start, int(failed[-1]) + 1 if len(failed) else 0)
+    return start
