@@ -56,7 +56,7 @@ def _nest_observations(block: Block, reading: Reading) -> None:
     if nests.is_text(block.get("actions")) and not block.exact:
         reading.note(f"'{block.label('actions')}' is text, and is left out.")
         del block["actions"]
-    guide = next((nests.unwrap(block[name]) for name in ("rewards", "actions") if name in block), None)
+    guide: Any = next((nests.unwrap(block[name]) for name in ("rewards", "actions") if name in block), None)
     steps = len(guide) if nests.is_sequence(guide) else None
     for name in OBSERVATIONS:
         if name in block:
@@ -168,7 +168,7 @@ def _is_by_environment(block: Block, shapes: dict[str, tuple[int, ...]], reading
     return False
 
 
-def _grid(block: Block, name: str) -> np.ndarray:
+def _grid(block: Block, name: str) -> Any:
     flags = nests.as_numbers(block[name], block.label(name))
     return flags.reshape(*flags.shape[:2], -1).any(axis=2)
 

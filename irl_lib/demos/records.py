@@ -30,7 +30,7 @@ def are_steps(records: Sequence[Mapping[Any, Any]], reading: Reading) -> bool:
     except DemonstrationError:
         return False
     values = {name: [item for item in _first_part(column) if item is not None] for name, column in sample.items()}
-    shapes = {name: {nests.shape_of(item) for item in items} for name, items in values.items() if items}
+    shapes: dict[str, Any] = {name: {nests.shape_of(item) for item in items} for name, items in values.items() if items}
     if "observations" not in shapes or len(shapes["observations"]) > 1:
         return False
     observation, action, reward = (max(shapes.get(name, [None])) for name in ("observations", "actions", "rewards"))

@@ -20,7 +20,7 @@ def looks_like(start: bytes) -> bool:
 def read(data: bytes) -> Any:
     text = data.decode("utf-8-sig", errors="replace")
     decoder = json.JSONDecoder()
-    values = []
+    values: list[Any] = []
     position = 0
     while True:
         position = _SPACE.match(text, position).end()  # type: ignore[union-attr]

@@ -42,7 +42,7 @@ def with_steps_first(node: Any) -> Any:
     if not isinstance(node, Mapping):
         return node
     keys = [key for name, key in find_fields(node).items() if name in ("observations", "actions", "rewards")] or node
-    shapes = [shape for shape in (getattr(node[key], "shape", ()) for key in keys) if 0 < len(shape) < 3]
+    shapes: list[Any] = [shape for shape in (getattr(node[key], "shape", ()) for key in keys) if 0 < len(shape) < 3]
     steps = max((shape[-1] for shape in shapes), default=0)
     is_turned = all(steps - shape[-1] in (0, 1) and shape[-1] >= shape[0] for shape in shapes) and not any(
         len(nests.leading_shape(node[key])) > 2 for key in keys

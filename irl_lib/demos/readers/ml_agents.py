@@ -64,7 +64,11 @@ def _observations(sensors: Any) -> np.ndarray:
 
 def _action(action: dict[int, list[Any]]) -> np.ndarray:
     continuous, discrete = _floats(action[_CONTINUOUS] or action[_OLD_ACTIONS]), _integers(action[_DISCRETE])
-    return np.append(continuous, np.float32(discrete)) if action[_CONTINUOUS] or not discrete else np.array(discrete)
+    return (
+        np.append(continuous, np.array(discrete, np.float32))
+        if action[_CONTINUOUS] or not discrete
+        else np.array(discrete)
+    )
 
 
 def _floats(values: list[bytes]) -> np.ndarray:

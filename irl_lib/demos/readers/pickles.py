@@ -133,7 +133,7 @@ class _JoblibUnpickler(pickle._Unpickler):
 
     def _load_build(self) -> None:
         if not isinstance(self.stack[-2], stand_ins.JoblibArray):
-            return pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+            return pickle._Unpickler.dispatch[pickle.BUILD[0]](self)  # type: ignore[arg-type]
         state = self.stack.pop()
         if state["dtype"].value.hasobject:
             self.stack[-1], end = _load(self._data, self._file.tell())

@@ -32,7 +32,7 @@ def open_store(location: str, inner: str = "") -> Iterator[Any]:
     if os.path.isdir(location):
         size = sum(os.path.getsize(os.path.join(home, name)) for home, _, names in os.walk(location) for name in names)
         # Given a name alone, zarr would take some for addresses.
-        local = getattr(zarr.storage, "LocalStore", None) or zarr.storage.DirectoryStore
+        local = getattr(zarr.storage, "LocalStore" if hasattr(zarr.storage, "LocalStore") else "DirectoryStore")
         yield _read(zarr.open(store=local(location), mode="r"), Allowance(size), 0)
     else:
         with closing(zarr.storage.ZipStore(location, mode="r")) as store:
