@@ -34,6 +34,7 @@ setup(
         "mujoco": ["gymnasium[mujoco]"],
         "gym": ["gym"],
         "minari": ["minari", "pillow", "pyarrow"],
+        "onnx": ["onnx>=1.13"],
         "mpi": ["mpi4py"],
         "video": ["gymnasium[classic-control]", "imageio-ffmpeg"],
         "pyarrow": ["pyarrow"],
@@ -42,6 +43,7 @@ setup(
         "test": [
             "hypothesis",
             "joblib",
+            *(f"{name}; python_version >= '3.8'" for name in ("onnx>=1.13", "onnxruntime")),
             "psutil",
             "pygame; python_version < '3.8'",
             "pytest",

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from irl_lib.algos.core.model import load
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.errors import DemonstrationError, UsageError, WorkerError
+    from irl_lib.runs.export import export
     from irl_lib.runs.folder import load_policy
     from irl_lib.runs.learned_reward import LearnedRewardWrapper, load_reward
     from irl_lib.runs.pictures import plot
@@ -21,6 +22,7 @@ __all__ = [
     "LearnedRewardWrapper",
     "UsageError",
     "WorkerError",
+    "export",
     "load",
     "load_expert_rollouts",
     "load_policy",
@@ -31,6 +33,7 @@ __all__ = [
 _HOMES = {
     "LearnedRewardWrapper": "runs.learned_reward",
     "load_reward": "runs.learned_reward",
+    "export": "runs.export",
     "plot": "runs.pictures",
     "load": "algos.core.model",
     "load_expert_rollouts": "demos",

@@ -24,6 +24,7 @@ _COMMANDS = {
     "resume": ("go on from a run's last checkpoint", training.add_resume_arguments, training.resume),
     "eval": ("measure a run's last policy, without noise", trained.add_eval_arguments, trained.evaluate),
     "record": ("write demonstrations from a run's policy", trained.add_record_arguments, trained.record),
+    "export": ("write a run's policy as an ONNX file", trained.add_export_arguments, trained.export),
     "plot": ("draw a run, or compare several", trained.add_plot_arguments, trained.plot),
     "compare": ("tabulate runs, grouped by their settings", comparing.add_arguments, comparing.run),
     "inspect": ("describe demonstrations, and check that they fit", inspect.add_arguments, inspect.run),

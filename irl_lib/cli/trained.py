@@ -1,4 +1,4 @@
-"""`irl-lib eval`, `record` and `plot`, which read a saved run without TensorFlow."""
+"""`irl-lib eval`, `record`, `export` and `plot`, which read a saved run without TensorFlow."""
 
 from __future__ import annotations
 
@@ -37,6 +37,21 @@ def add_plot_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="one run's folder, or several to compare")
     parser.add_argument("--out", metavar="FILE", help="default: plot.png, for one run in its folder")
     parser.set_defaults(env=None)
+
+
+def add_export_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's folder")
+    parser.add_argument("--out", required=True, metavar="FILE", help="an .onnx file")
+    parser.add_argument("--last", action="store_true", help="the last policy, not the one that the run kept")
+    parser.set_defaults(env=None)
+
+
+def export(args: argparse.Namespace) -> None:
+    from irl_lib.runs.export import export
+
+    if args.env_kwargs:
+        raise UsageError("export takes no --env-kwargs.")
+    print(f"Wrote {export(args.run, args.out, last=args.last)}")
 
 
 def plot(args: argparse.Namespace) -> None:

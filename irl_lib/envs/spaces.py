@@ -93,6 +93,27 @@ class Space:
         stacked = {key: part.stack([value[key] for value in values]) for key, part in self.parts.items()}
         return stacked if self.kind == "Dict" else tuple(stacked.values())
 
+    def batch_size(self, values: Any) -> int | None:
+        """How many values these are along a first axis, or None if they are the size of one value."""
+        if self.parts:
+            key, part = next(iter(self.parts.items()))
+            has_part = key in values if isinstance(values, Mapping) else isinstance(values, tuple) and values
+            return part.batch_size(values[key]) if has_part else None
+        shape = values.shape if isinstance(values, np.ndarray) else np.asarray(values, object).shape
+        # Some environments give one observation a leading axis of length 1.
+        return shape[0] if shape[1:] in (self.shape, (self.low.size,)) and shape[:1] > (1,) else None
+
+    def unflatten(self, rows: np.ndarray) -> list[Any]:
+        """Turn (N, size) rows back into N values of this space."""
+        if self.parts:
+            ends = np.cumsum([part.size for part in self.parts.values()])[:-1]
+            columns = [part.unflatten(own) for part, own in zip(self.parts.values(), np.split(rows, ends, axis=1))]
+            return [dict(zip(self.parts, parts)) if self.kind == "Dict" else parts for parts in zip(*columns)]
+        if self.categorical:
+            entries = np.split(rows, np.cumsum(self.choices)[:-1], axis=1)
+            rows = np.stack([entry.argmax(axis=1) for entry in entries], axis=1) + self.low
+        return list(rows.astype(self.dtype).reshape(len(rows), *self.shape))
+
     def flatten_one(self, value: Any) -> np.ndarray:
         """One observation as a new (size,) row."""
         try:

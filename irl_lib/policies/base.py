@@ -120,15 +120,24 @@ class Policy(Part, Network):
         return self.distribution.mode(dist) if noise is None else self.distribution.sample(dist, noise), dist, memory
 
     def act(self, observation: Any, deterministic: bool = False) -> tuple[Any, Arrays]:
-        """Return an action that is ready for `env.step`, and the distribution it came from."""
-        row, noise = (
-            self.spaces.observation.flatten_one(observation),
-            None if deterministic else self.noise(self._rng, 1),
-        )
-        actions, dist, self._memory = self.step(row[None], self._memory, noise)
-        action = self.spaces.action.clip(actions)[0]
+        """Return an action that is ready for `env.step`, and the distribution that it came from.
+
+        A batch of N observations, as a vector environment gives it, gets N actions. Each row then has its own memory.
+        """
+        space = self.spaces.observation
+        count = space.batch_size(observation)
+        rows = space.flatten_one(observation)[None] if count is None else space.flatten_all(observation, count)
+        if len(rows) != len(self._memory):
+            if self._memory.any():
+                raise UsageError(f"The policy remembers {len(self._memory)} episodes, not {len(rows)}. Call reset().")
+            self._memory = np.zeros((len(rows), self.memory_size), np.float32)
+        noise = None if deterministic else self.noise(self._rng, len(rows))
+        actions, dist, self._memory = self.step(rows, self._memory, noise)
+        actions = self.spaces.action.clip(actions)
+        if count is not None:
+            return actions, dist
         info = {name: value[0] for name, value in dist.items()}
-        return int(action) if self.spaces.action.kind == "Discrete" else action, info
+        return int(actions[0]) if self.spaces.action.kind == "Discrete" else actions[0], info
 
     def seed(self, seed: int | None) -> None:
         """Seed the noise of `act`."""

@@ -89,7 +89,7 @@ class OptionPolicy(MLPPolicy):
         ends = 1 - stays.sum(axis=1)
         if noise is None:
             option = (stays + ends[:, None] * np.exp(heads.log_mu)).argmax(axis=1)
-            drawn = memory[np.arange(len(option)), option] == 0
+            drawn = (memory * NUMPY.one_hot(option, self.num_options)).sum(axis=1) == 0
         else:
             drawn = noise[:, 0] < ends
             option = np.where(drawn, _draw(heads.log_mu, noise[:, 1]), memory.argmax(axis=1))
