@@ -12,7 +12,7 @@ from irl_lib.errors import UsageError
 from irl_lib.nn.backend import has_xla, tensorflow
 from irl_lib.nn.keras_layers import finish_keras_layers, has_keras
 from irl_lib.nn.ops import Arrays
-from irl_lib.nn.params import variable_error
+from irl_lib.nn.params import assignment_error, variable_error
 from irl_lib.nn.variables import NewWeights, Trace, weights_from
 from irl_lib.settings import Setting
 
@@ -115,6 +115,10 @@ class GraphFunction:
             # How TensorFlow 2 and 1 refuse a variable that was made elsewhere.
             if "capture an EagerTensor" in str(error) or "_ref) must be from the same graph" in str(error):
                 raise variable_error() from error
+            raise
+        except AttributeError as error:
+            if "object has no attribute 'assign" in str(error):
+                raise assignment_error("a variable") from error
             raise
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ import re
 import sys
 from typing import Any, Callable, ContextManager, Iterator
 
-from irl_lib.errors import UsageError
+from irl_lib.nn.params import assignment_error
 
 
 def has_keras() -> bool:
@@ -26,10 +26,7 @@ def keras_variables_from(get: Callable[[Any], Any]) -> ContextManager[Any]:
 
 
 def _refuse_update(update: Any) -> None:
-    raise UsageError(
-        f"A layer assigns to {update[0].path}, as batch normalisation does in training. "
-        "Only gradients move weights here."
-    )
+    raise assignment_error(update[0].path)
 
 
 def finish_keras_layers() -> None:

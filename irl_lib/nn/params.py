@@ -58,6 +58,13 @@ def variable_error() -> UsageError:
     )
 
 
+def assignment_error(name: str) -> UsageError:
+    """A weight is a value in the graph, so there is nothing to assign to."""
+    return UsageError(
+        f"A network assigns to {name}, as batch normalisation does in training. Only gradients move weights here."
+    )
+
+
 def with_prefix(prefix: str, arrays: Arrays) -> Arrays:
     """The arrays, named `prefix/name`."""
     return {f"{prefix}/{name}": value for name, value in arrays.items()}

@@ -258,7 +258,9 @@ def test_the_processor_swaps_the_rewards_and_filters_once_without_touching_the_p
     discriminator = single()
     paths = [{"observations": rows.copy(), "rewards": np.full(len(rows), 7.0)} for rows in (X[:3], X[3:])]
     for _ in range(2):
-        process_samples_with_reward_extractor(paths, discriminator, batch_size=4, obs_filter=lambda rows: rows + 1)
+        process_samples_with_reward_extractor(
+            paths, discriminator, batch_size=4, obs_filter=lambda rows: rows + 1, filter_rows=False
+        )
     for key, expected in {"observations": X, "true_rewards": 7, "rewards": discriminator.get_reward(X + 1)}.items():
         np.testing.assert_allclose(np.concatenate([path[key] for path in paths]), expected, rtol=1e-5)
     np.testing.assert_array_equal(paths[1]["raw_rewards"], paths[1]["rewards"])
