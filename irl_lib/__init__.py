@@ -9,6 +9,7 @@ from irl_lib import moved
 
 if TYPE_CHECKING:
     from irl_lib.algos.core.model import load
+    from irl_lib.algos.imitation.imitate import imitate
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.errors import DemonstrationError, UsageError, WorkerError
     from irl_lib.runs.export import export
@@ -23,6 +24,7 @@ __all__ = [
     "UsageError",
     "WorkerError",
     "export",
+    "imitate",
     "load",
     "load_expert_rollouts",
     "load_policy",
@@ -35,6 +37,7 @@ _HOMES = {
     "load_reward": "runs.learned_reward",
     "export": "runs.export",
     "plot": "runs.pictures",
+    "imitate": "algos.imitation.imitate",
     "load": "algos.core.model",
     "load_expert_rollouts": "demos",
     "load_policy": "runs.folder",

@@ -6,8 +6,10 @@ from irl_lib import moved
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.imitation.adversarial import AdversarialTrainer
 from irl_lib.algos.imitation.bc import BC
+from irl_lib.algos.imitation.bco import BCO
 from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
+from irl_lib.algos.imitation.imitate import HeadStartOptionGAN
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, Method, OptionGAN
 from irl_lib.algos.rl.a3c import A3C
@@ -26,6 +28,7 @@ __all__ = [
     "ACKTR",
     "AIRL",
     "BC",
+    "BCO",
     "DDPG",
     "GAIL",
     "PPO",
@@ -35,6 +38,7 @@ __all__ = [
     "Cloner",
     "Curiosity",
     "CuriosityTrainer",
+    "HeadStartOptionGAN",
     "Imitator",
     "Method",
     "OffPolicyAlgorithm",

@@ -22,7 +22,7 @@ _COMMANDS = {
     "imitate": ("learn a policy and a reward from demonstrations", training.add_imitate_arguments, seeds.run),
     "train": ("learn from the environment's reward, to make an expert", training.add_train_arguments, seeds.run),
     "resume": ("go on from a run's last checkpoint", training.add_resume_arguments, training.resume),
-    "eval": ("measure a run's last policy, without noise", trained.add_eval_arguments, trained.evaluate),
+    "eval": ("measure a run's policy, without noise", trained.add_eval_arguments, trained.evaluate),
     "record": ("write demonstrations from a run's policy", trained.add_record_arguments, trained.record),
     "export": ("write a run's policy as an ONNX file", trained.add_export_arguments, trained.export),
     "plot": ("draw a run, or compare several", trained.add_plot_arguments, trained.plot),

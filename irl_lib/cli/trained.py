@@ -19,7 +19,9 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=whole_number, default=0, metavar="S", help="default: 0")
     parser.add_argument("--env", help="another environment than the run's")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions, as in training")
-    parser.add_argument("--best", action="store_true", help="the policy of the best periodic evaluation, not the last")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--best", action="store_true", help="the policy of the best periodic evaluation")
+    which.add_argument("--last", action="store_true", help="the last policy, where imitation kept a nearer one")
 
 
 def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +70,7 @@ def _open(args: argparse.Namespace, **more_kwargs: Any) -> tuple[Any, Any, dict[
     from irl_lib.samplers.evaluation import check_same_spaces
     from irl_lib.settings import count
 
-    policy, config = load_policy(args.run, best=args.best), read_config(args.run)
+    policy, config = load_policy(args.run, best=args.best, last=args.last), read_config(args.run)
     policy.seed(count(0, least=0).check("--seed", args.seed))
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
     source = EnvSource(env, {**env_kwargs, **more_kwargs}, config["settings"].get("algo.max_pathlength"))

@@ -12,14 +12,14 @@ from irl_lib.cli.values import parse_pairs, whole_number
 from irl_lib.errors import UsageError
 
 DEFAULT_STEPS = 400_000
-CURIOSITY = "curiosity"
+CURIOSITY, HEAD_START = "curiosity", "HeadStartOptionGAN"
 
 
-def _add_common(parser: argparse.ArgumentParser) -> None:
+def _add_common(parser: argparse.ArgumentParser, usual_steps: str = f"{DEFAULT_STEPS:,}") -> None:
     add = parser.add_argument
     add("env", nargs="?", metavar="ENV", help="an id such as Hopper-v5, or module:Id")
     add("--algo", help="the learner: trpo (the default), ppo, acktr, ddpg, a3c, ppoc, or an imported subclass")
-    add("--steps", type=whole_number, metavar="N", help=f"environment steps (default: {DEFAULT_STEPS:,})")
+    add("--steps", type=whole_number, metavar="N", help=f"environment steps (default: {usual_steps})")
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--seed", type=whole_number, metavar="S", help="default: 0")
     seeds.add_argument("--seeds", nargs="+", metavar="LIST", help="such as 0,1,2 or 0-4: a run each, in OUT/seed-N")
@@ -39,8 +39,13 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--demos", nargs="+", metavar="PATH", help="demonstrations (default: the bundled ones)")
-    parser.add_argument("--method", help="optiongan (the default), gail, bgail, airl, bc, or an imported subclass")
-    _add_common(parser)
+    parser.add_argument(
+        "--method",
+        help="optiongan, gail, bgail, airl, bc, bco, or an imported subclass (default: optiongan with a head start)",
+    )
+    parser.add_argument("--ignore-actions", action="store_true", help="do not use the demonstrations' own actions")
+    parser.add_argument("--no-resets", action="store_true", help="never put the simulator into a demonstrated state")
+    _add_common(parser, f"until it is done, or with most methods {DEFAULT_STEPS:,}")
     add_demo_options(parser)
 
 
@@ -51,7 +56,8 @@ def run(args: argparse.Namespace) -> None:
 
     config = read_config(args.config) if args.config else {}
     if args.help_settings:
-        print(_settings_help(_method(args, config.get("method")), args.algo))
+        method = HEAD_START if _has_head_start(args, config) else _method(args, config.get("method"))
+        print(_settings_help(method, args.algo))
         return
     if not (args.env or config):
         raise UsageError(f"Name an environment, as in: irl-lib {args.command} CartPole-v1")
@@ -61,8 +67,7 @@ def run(args: argparse.Namespace) -> None:
         made_by = commands.get(config.get("method"), f"imitate --method {config.get('method')}")
         raise UsageError(f"{args.config} holds the settings of 'irl-lib {made_by}', and fits no other command.")
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
-    usual_steps = config.get("steps") or (PAPER_STEPS if args.preset else DEFAULT_STEPS)
-    notes = {"steps": count(1).check("--steps", usual_steps if args.steps is None else args.steps)}
+    notes = {"steps": config.get("steps") if args.steps is None else count(1).check("--steps", args.steps)}
     if args.out:
         check_unused(args.out)
 
@@ -70,11 +75,27 @@ def run(args: argparse.Namespace) -> None:
     settings = _merged(config.get("settings", {}), {**_changes(args), **flags})
     _refuse_arguments(args, settings, "experts", "preset")
     experts = _load_experts(args, config, env, notes) if args.command == "imitate" else None
+    maker = HEAD_START if _has_head_start(args, config) else method
+    if maker == HEAD_START:
+        settings.update({"resets": False} if args.no_resets else {})
+        settings.update({"ignore_actions": True} if notes.get("ignore_actions") else {})
     with from_file(config.get("settings", {})):
-        model = _make(method, env, experts, settings, env_kwargs=env_kwargs, preset=args.preset)
+        model = _make(maker, env, experts, settings, env_kwargs=env_kwargs, preset=args.preset)
+    if not notes["steps"] and not model.step_limit():
+        notes["steps"] = PAPER_STEPS if args.preset else DEFAULT_STEPS
     model.notes.update(notes)
     name = re.sub(r"[^\w.-]", "-", f"{env}-{method or args.algo or 'trpo'}")
     _learn(model, notes["steps"], args.out or claim_numbered(os.path.join("runs", name)))
+
+
+def _has_head_start(args: argparse.Namespace, config: dict[str, Any]) -> bool:
+    """A named method, the paper's preset and a warm start are each that algorithm and nothing more."""
+    if args.command != "imitate" or (config and not config.get("head_start")):
+        return False
+    if config and args.method:
+        raise UsageError(f"{args.config} holds the settings of 'irl-lib imitate' with no --method, so leave that out.")
+    changes = _changes(args)
+    return not (args.method or args.preset or changes.get("warm_start") or changes.get("trainer.warm_start"))
 
 
 def _method_class(method: str) -> Any:
@@ -148,7 +169,11 @@ def _load_experts(args: argparse.Namespace, config: dict[str, Any], env: str, no
         raise UsageError(f"{args.config} was saved by a script, so it does not name its demonstrations. Give --demos.")
     notes["demos"] = args.demos or config.get("demos")
     notes["demo_options"] = {**({} if args.demos else config.get("demo_options", {})), **demo_options(args)}
-    return load_expert_rollouts(notes["demos"] or bundled_demonstrations(env), **notes["demo_options"])
+    experts = load_expert_rollouts(notes["demos"] or bundled_demonstrations(env), **notes["demo_options"])
+    if not (args.ignore_actions or config.get("ignore_actions")):
+        return experts
+    notes["ignore_actions"] = True
+    return [{name: values for name, values in path.items() if name != "actions"} for path in experts]
 
 
 def add_resume_arguments(parser: argparse.ArgumentParser) -> None:
@@ -171,11 +196,17 @@ def resume(args: argparse.Namespace) -> None:
         changes["workers"] = args.workers
     model = load(args.run, args.env, env_kwargs=args.env_kwargs, **changes)
     done = model.algo.total_timesteps
-    steps = max([model.notes.get("steps", 0), *model.algo.plan]) if args.steps is None else args.steps
-    model.notes["steps"] = max(steps, done)
-    if steps > done:
-        _learn(model, steps - done, args.run)
-        return
+    plan, limit = model.algo.plan, model.step_limit()
+    if args.steps is None and limit and (plan[1] - plan[0] == limit if plan else not model.notes.get("steps")):
+        if not model.is_finished():
+            _learn(model, None, args.run)
+            return
+    else:
+        steps = max([model.notes.get("steps") or 0, *model.algo.plan]) if args.steps is None else args.steps
+        model.notes["steps"] = max(steps, done)
+        if steps > done:
+            _learn(model, steps - done, args.run)
+            return
     # A run that was killed after its last checkpoint may lack the files that follow it.
     with model:
         model.log_to(args.run)
@@ -183,7 +214,7 @@ def resume(args: argparse.Namespace) -> None:
     print(f"{args.run} already has {done:,} steps. To go on, give --steps with a larger total.")
 
 
-def _learn(model: Any, steps: int, out: str) -> None:
+def _learn(model: Any, steps: int | None, out: str) -> None:
     from irl_lib.runs.folder import discard_logs
 
     with model:

@@ -55,6 +55,12 @@ class Progress:
         elif not self._steps:
             self._unwritten = line
 
+    def say(self, message: str) -> None:
+        """Write a line of text in place of the progress line, which the next `show` draws below it."""
+        blank = f"\r{'':<{shutil.get_terminal_size().columns - 1}}\r" if self._line_open else ""
+        print(blank + message, file=Forgiving(sys.stderr), flush=True)
+        self._line_open, self._unwritten = False, ""
+
     def _advance(self, done: int) -> str:
         """The percentage and the bar."""
         if not self._steps:

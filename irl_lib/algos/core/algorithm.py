@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import time
-from typing import TYPE_CHECKING, Any, ClassVar, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator, Sequence
 
 import numpy as np
 
@@ -168,6 +168,8 @@ class Algorithm(Model, Part):
         self.plan: Sequence[int] = ()
         self._budget: Sequence[int] | None = None
         self._loaded = False
+        #: Called before each iteration is logged. It returns how many further steps of its own count as the run's.
+        self.before_row: Callable[[], int] | None = None
         #: The return of `best_policy`.
         self.best_return: float | None = None
         self._best_state: Arrays | None = None
@@ -331,9 +333,25 @@ class Algorithm(Model, Part):
         start, end = self._budget or (self.total_timesteps, np.inf)
         self.progress = (self.total_timesteps - start) / (end - start)
 
+    def record(
+        self, stats: dict[str, Any], paths: Sequence[Path] = (), steps: int | None = None
+    ) -> tuple[int, list[Path]]:
+        """End an iteration: count its `steps`, by default those of `paths`, and log a row with `stats`.
+
+        Returns the iteration's number and its paths, as `step` must.
+        """
+        self.begin_iteration()
+        steps = sum(len(path["observations"]) for path in paths) if steps is None else steps
+        self.iteration += 1
+        self.total_timesteps += steps
+        self._log(list(paths), steps, stats)
+        return self.iteration, list(paths)
+
     def _log(self, paths: list[Path], steps: int, stats: dict[str, Any]) -> None:
         """Write the row of an iteration that the counters already include."""
         assert self._started is not None
+        more_steps = self.before_row() if self.before_row else 0
+        self.total_timesteps, steps = self.total_timesteps + more_steps, steps + more_steps
         row = {"Iteration": self.iteration, "TotalTimesteps": self.total_timesteps, "Timesteps": steps}
         row.update(self._episodes.update(paths), **batch_statistics(paths))
         every = self.eval_every
@@ -365,6 +383,15 @@ class Algorithm(Model, Part):
             yield
         finally:
             self._budget = None
+
+    @contextlib.contextmanager
+    def scheduled(self, start: int, end: int) -> Iterator[None]:
+        """A block in which schedules, and the sampling ahead, go by these two step counts instead of the plan's."""
+        planned, self._budget = self._budget, (start, end)
+        try:
+            yield
+        finally:
+            self._budget = planned
 
     def get_param_values(self) -> np.ndarray:
         """The policy's trainable weights as one vector."""
@@ -405,10 +432,14 @@ class Algorithm(Model, Part):
         self.samplers.set_env(source)
 
     def evaluate(self, episodes: int = 10, seed: int = 0, deterministic: bool = True) -> dict[str, float]:
+        return self.evaluate_with(self.trained_policy, episodes, seed, deterministic)
+
+    def evaluate_with(self, policy: Policy, episodes: int, seed: int, deterministic: bool) -> dict[str, float]:
+        """`evaluate`, for another policy in this learner's environment."""
         source = self.samplers.source
         if source.is_instance:
             self.samplers.set_env(source)  # evaluation takes over the episode in flight
-        return evaluate_policy(self.trained_policy, source, episodes, seed, deterministic)
+        return evaluate_policy(policy, source, episodes, seed, deterministic)
 
     def get_config(self) -> dict[str, Any]:
         settings = settings_of(algo=self, policy=self.trained_policy)

@@ -251,10 +251,14 @@ class Model(Configurable):
         run_folder.write_config(folder, {**self.get_config(), **self.notes, "saved_steps": self.algo.total_timesteps})
 
     def _write_networks(self, folder: pathlib.Path) -> None:
-        run_folder.write_network(folder / run_folder.POLICY, self.algo.trained_policy)
+        run_folder.write_network(folder / run_folder.POLICY, self._own_policy())
         best = self.algo.best_policy
         if best:
             run_folder.write_network(folder / run_folder.BEST_POLICY, best)
+
+    def _own_policy(self) -> Any:
+        """The policy that a saved run stands for."""
+        return self.algo.trained_policy
 
     @classmethod
     def load(cls: type[Self], run: PathLike, env: Any = None, **changes: Any) -> Self:

@@ -16,6 +16,8 @@ class Stream(enum.IntEnum):
     EXPERT_ROWS = 4
     REWARD = 5
     CLONING = 6
+    JUDGING = 20
+    HEAD_START = 21
 
 
 def random_stream(seed: int, stream: Stream, *more: int) -> np.random.Generator:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import contextlib
+from typing import Any, Callable, Sequence
 
 from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.supervised import Supervised
 from irl_lib.errors import UsageError
-from irl_lib.logger import Row
 from irl_lib.samplers.paths import Path
 
 _SAMPLING_SETTINGS = ("workers", "n_envs", "step_timeout", "max_restarts")
@@ -17,8 +17,8 @@ _SAMPLING_SETTINGS = ("workers", "n_envs", "step_timeout", "max_restarts")
 class BC(Imitator):
     """Fits a policy to the expert's actions. `steps` counts Adam updates, and is only a limit.
 
-    `learn` ends early when the error on the held-out rows stops falling, and the policy is always the best so far.
-    It takes `Imitator`'s arguments.
+    `learn` ends early when the error on the held-out rows stops falling, and `last_policy` is always the best
+    there so far. It takes `Imitator`'s arguments.
     """
 
     name = "bc"
@@ -40,17 +40,28 @@ class BC(Imitator):
         """One round of whole epochs. It has no paths."""
         return self.algo.fit(self.cloner)
 
-    def learn(
-        self, steps: int | None = None, callback: Callable[[Row], Any] | None = None, progress: bool = True
-    ) -> BC:
-        def go_on(row: Row) -> Any:
-            verdict = callback(row) if callback else None
-            if not self.cloner.stopped:
-                return verdict
-            self.logger.log(f"Cloning stops early: the error has hardly fallen in {self.patience} iterations.")
-            return False
+    def is_finished(self) -> bool:
+        return self.cloner.stopped
 
-        return self if steps is None and self.cloner.stopped else super().learn(steps, go_on, progress)
+    def _finish_learning(self) -> None:
+        super()._finish_learning()
+        if self.cloner.stopped:
+            self.logger.log(f"Cloning stops early: the error has hardly fallen in {self.patience} iterations.")
+
+    def _run_jobs(self, jobs: Sequence[Callable[..., Any]], meanwhile: Callable[[], Any] | None = None) -> list[Any]:
+        """There are no samplers, so the judge's episodes are played here."""
+        with contextlib.closing(self.algo.samplers.source.make()) as env:
+            return [job(env) for job in jobs]
+
+    def _judge_if_due(self, last: bool) -> None:
+        """Cloning needs only the spaces. So it never moves an instance, which may be a real machine, nor fails here."""
+        if self.algo.samplers.source.is_instance:
+            self._keeper = None
+        try:
+            super()._judge_if_due(last)
+        except Exception as error:
+            self._keeper = None
+            self._warn([f"The clone is not judged, since its environment raised {type(error).__name__}: {error}"])
 
     def close(self) -> None:
         super().close()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
 
 from irl_lib.algos.core.streams import Stream, random_stream
+from irl_lib.algos.imitation.fitting import tie_options
+from irl_lib.algos.imitation.labels import Units
 from irl_lib.demos.transitions import Transitions
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
@@ -86,10 +87,14 @@ class Cloner:
         self._rng = random_stream(seed, Stream.CLONING)
         self.training, self.held_out = self._split(len(demos.observations), settings.validation_share)
         self._low, self._high = (np.clip(bound, -1e30, 1e30).astype(np.float32) for bound in (space.low, space.high))
-        width = self._high - self._low
-        self._radius = np.where((width > 0) & (width < 2e6), width / 2, 1).astype(np.float32)
         self._observations = demos.observations
-        self._actions = np.asarray(demos.actions).reshape(len(demos.observations), -1)
+        # Whole numbers in a Box are fitted as real ones.
+        actions = np.asarray(demos.actions, np.float32 if self._box else None)
+        self._actions = actions.reshape(len(demos.observations), -1)
+        if self._box and len(self._actions):
+            policy.scale_to_actions(self._actions, loose_bounds=True)
+        scaled: Any = policy if getattr(policy, "scale_to_bounds", False) else None
+        self._radius = scaled.action_radius if scaled else Units.of(space).radius
         self._episodes = np.zeros(len(self._actions), int) if demos.episodes is None else demos.episodes
         #: The rows that `add` took. Unlike the demonstrations, they are saved with the cloner.
         self._added: Arrays = {}
@@ -108,7 +113,7 @@ class Cloner:
         start, first_episode = len(known["actions"]), known["episodes"].max(initial=-1) + 1
         new = {
             "observations": np.asarray(observations, known["observations"].dtype),
-            "actions": np.asarray(actions).reshape(len(observations), -1),
+            "actions": np.asarray(actions, known["actions"].dtype).reshape(len(observations), -1),
             "episodes": first_episode + (np.zeros(len(observations), int) if episodes is None else episodes),
         }
         self._added = {name: np.concatenate([self._added[name], new[name]]) for name in new} if self._added else new
@@ -144,12 +149,6 @@ class Cloner:
         """Whether `patience` rounds have passed without a gain of 1% on the best."""
         return self.stale_rounds >= self._settings.patience
 
-    def _tied(self, params: Arrays) -> Arrays:
-        """Under a discriminator's gate every option is the first, so that no later gate can change the policy."""
-        if getattr(self.policy, "gate", None) is None:
-            return params
-        return {name: params[re.sub(r"^option\d+/", "option0/", name)] for name in params}
-
     def _errors(self, ops: Ops, dist: Arrays, actions: Array) -> Array:
         """(N, entries) for Box actions, in units in which the space is ±1. Otherwise (N,)."""
         if not self._box:
@@ -162,7 +161,7 @@ class Cloner:
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """The mean error, and for Box actions a pull of log σ towards `batch["log_std"]`."""
         ops = TensorFlowOps()
-        dist = self.policy.forward(ops, self._tied(params), batch)
+        dist = self.policy.forward(ops, tie_options(self.policy, params), batch)
         error = ops.mean(self._errors(ops, dist, batch["actions"]))
         pull = ops.mean((dist[LOGSTD] - batch["log_std"]) ** 2) if LOGSTD in dist else 0.0
         return error + pull, {"Error": error}
@@ -179,7 +178,7 @@ class Cloner:
         params, stats = self._adam.run(
             self.params or policy.params, data, rows, settings.clone_learning_rate, {"log_std": self._log_std}
         )
-        best, policy.params = policy.params, self._tied(params)
+        best, policy.params = policy.params, tie_options(self.policy, params)
         judged = self.held_out if len(self.held_out) else self.training
         dist = policy.evaluate_inputs({name: values[judged] for name, values in self._inputs(known).items()})
         errors = self._errors(NUMPY, dist, known["actions"][judged])

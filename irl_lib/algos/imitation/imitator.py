@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
+import pathlib
 import warnings
-from typing import Any, ClassVar
+from typing import Any, Callable, ClassVar, ContextManager, Iterator, Sequence, TypeVar
 
 import numpy as np
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.assembly import Assembly
+from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.core.trainer import Trainer
 from irl_lib.algos.imitation.cloning import CloningSettings
+from irl_lib.algos.imitation.judge import Judge
+from irl_lib.algos.imitation.keeper import Keeper
+from irl_lib.algos.imitation.nearness import Nearness
 from irl_lib.algos.imitation.supervised import Supervised
 from irl_lib.demos.layouts import check_paths
 from irl_lib.demos.transitions import Transitions, to_transitions
+from irl_lib.errors import UsageError
+from irl_lib.logger import Row
+from irl_lib.policies.base import Policy
+from irl_lib.runs import folder as run_folder
+from irl_lib.runs.progress import Progress
 from irl_lib.samplers.paths import Path
+from irl_lib.settings import flag, when
+
+Self = TypeVar("Self", bound="Imitator")
+
+#: A run that stops by itself ends here at the latest.
+MOST_STEPS = 10_000_000
+#: The steps that a policy must be followed for to be kept. A method that steers by nearness takes twice as many.
+_STEPS_PER_POLICY = 4000
 
 
 class Imitator(Trainer, CloningSettings):
@@ -36,7 +55,17 @@ class Imitator(Trainer, CloningSettings):
         expert_return: their mean return, or None. It is only shown.
     """
 
+    judge: bool = flag(True, doc="Measure now and then how near the noiseless policy is to the demonstrations.")
+    keep_nearest: bool = flag(
+        True,
+        doc="Make the nearest policy the run's own. Off, it is the last.",
+        needs=when(judge=True),
+    )
+
     algo_class: ClassVar[type[Algorithm] | None] = Supervised
+    #: Whether nearness decides what the method does next. Judging's steps then count as the run's own.
+    steered_by_nearness: ClassVar[bool] = False
+    checkpointed: ClassVar[tuple[str, ...]] = ("_keeper", "_counted_judging")
 
     def __init__(
         self,
@@ -49,6 +78,11 @@ class Imitator(Trainer, CloningSettings):
     ) -> None:
         self.experts: list[Path] = experts
         self.expert_return: float | None = None
+        self._keeper: Keeper | None = None
+        self._counted_judging = 0
+        self._bar: Progress | None = None
+        if preset == "paper" and not {"judge", "trainer.judge", "trainer.keep_nearest"} & settings.keys():
+            settings.setdefault("keep_nearest", False)
         super().__init__(env, env_kwargs=env_kwargs, preset=preset, **settings)
         self._scale_policy()  # only now, since a method may swap the policy for a gated one
 
@@ -81,6 +115,14 @@ class Imitator(Trainer, CloningSettings):
             self.experts = []
             return
         self._warn(self._take_demonstrations(self.experts, self.needs_actions, self.needs_next_observations).warnings)
+        if self.steered_by_nearness and not self.judge:
+            raise UsageError("This method steers by nearness, so it needs judge=True. The other methods do not.")
+        if self.judge:
+            algo, steers = self.algo, self.steered_by_nearness
+            nearness = Nearness(self.demos, algo.spaces.max_pathlength)
+            rng, steps = random_stream(algo.seed, Stream.JUDGING), _STEPS_PER_POLICY * (1 + steers)
+            defers = algo.samplers.source.is_instance and not steers
+            self._keeper = Keeper(algo, Judge(nearness, self._run_jobs, rng, steps), defers)
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
         self.experts = check_paths(experts, need_actions)
@@ -93,8 +135,126 @@ class Imitator(Trainer, CloningSettings):
             self.logger.log(message)
             warnings.warn(message, stacklevel=3)
 
+    @property
+    def policy(self) -> Policy:
+        """The run's policy: the nearest to the demonstrations that was judged, or else `last_policy`."""
+        keeps = self.keep_nearest and self._keeps_to_nearness
+        return (keeps and self._keeper and self._keeper.policy) or self.last_policy
+
+    @property
+    def last_policy(self) -> Policy:
+        """The policy of the last iteration. To change it, go through `algo`."""
+        return self.algo.trained_policy
+
+    @property
+    def nearness(self) -> float | None:
+        """How far the nearest policy's noiseless episodes are from the demonstrations. None before any is judged."""
+        return self._keeper.judge.nearness if self._keeper and self._keeper.policy else None
+
+    @property
+    def _keeps_to_nearness(self) -> bool:
+        """Whether nearer is better. It need not be once the user has brought in the environment's reward."""
+        return getattr(self, "inverse", True) and not getattr(self, "uses_environment_reward", False)
+
+    def learn(
+        self: Self, steps: int | None = None, callback: Callable[[Row], Any] | None = None, progress: bool = True
+    ) -> Self:
+        algo = self.algo
+        if steps is None and self.steered_by_nearness and algo.plan and algo.plan[1] <= algo.total_timesteps:
+            algo.plan = ()  # after a call with a number of steps, it goes on until it is done
+        with self._watching():
+            return super().learn(steps, callback, progress)
+
+    def evaluate(self, episodes: int = 10, seed: int = 0, deterministic: bool = True) -> dict[str, float]:
+        return self.algo.evaluate_with(self.policy, episodes, seed, deterministic)
+
+    @property
+    def _open_ended(self) -> bool:
+        """Whether the last `learn` call was left to stop by itself."""
+        plan = self.algo.plan
+        return bool(plan) and plan[1] - plan[0] == MOST_STEPS and self._keeps_to_nearness
+
+    def _run_jobs(self, jobs: Sequence[Callable[..., Any]], meanwhile: Callable[[], Any] | None = None) -> list[Any]:
+        """Have the samplers call each job with a spare environment, and call `meanwhile` while they do."""
+        self.algo.samplers.submit_jobs(self.algo.policy, jobs)
+        if meanwhile:
+            meanwhile()
+        return self.algo.samplers.collect_jobs()
+
+    def _watching(self) -> ContextManager[None]:
+        return self._keeper.watching(self._before_row) if self._keeper else contextlib.nullcontext()
+
+    def _before_row(self) -> int:
+        """Judge, and log what came of it. Returns the steps to add to the iteration's own."""
+        algo = self.algo
+        self._judge_if_due(last=bool(algo.plan and algo.plan[1] <= algo.total_timesteps) or self.is_finished())
+        if not self._keeper:
+            return 0
+        judge = self._keeper.judge
+        if judge.first is not None:
+            self.logger.record_all({"BestNearness": judge.nearness, "JudgingTimesteps": judge.steps})
+        counted, self._counted_judging = self._counted_judging, judge.steps
+        return (judge.steps - counted) * self.steered_by_nearness
+
+    def _judge_if_due(self, last: bool) -> None:
+        nearness = self._keeper.consider(last) if self._keeper else None
+        if nearness is not None:
+            self.logger.record_tabular("Nearness", nearness)
+
+    def _finish_learning(self) -> None:
+        """A callback may have ended the run between two judgements."""
+        if self._keeper and self.history:
+            self._judge_if_due(last=True)
+        if not self._keeper or self._keeper.judge.nearness is None:
+            return
+        if self.steered_by_nearness and self._keeper.judge.steps > self._counted_judging:
+            self.algo.record({}, steps=0)
+        self.logger.take_row()
+        self._report(self._keeper.judge)
+
+    def _report(self, judge: Judge) -> None:
+        """Say how near the run has come, and for a run that stopped by itself, why it did."""
+        state = f"The nearest policy is at {judge.nearness:.3f}"
+        if not self.steered_by_nearness:
+            self.logger.log(f"{state}. Judging has taken {judge.steps:,} further steps.")
+            return
+        if self.is_finished() and judge.content:
+            state = f"Done: at {judge.nearness:.3f} the policy is about as near as the demonstrations are to each other"
+        elif self.is_finished():
+            state = (
+                f"Stopped: the policy has long got no nearer than {judge.nearness:.3f}, short of {judge.goal:.3f}. "
+                "It may be good all the same, if the demonstrations are noisy, few or from other physics: evaluate it. "
+                "If not, resume with more steps, or try another seed or more demonstrations"
+            )
+        self._say(f"{state}.")
+        self._say(f"Simulator steps: {self.algo.total_timesteps:,} in all, {self._steps_spent()}.")
+
+    def _steps_spent(self) -> str:
+        return f"{self._counted_judging:,} of them to judge"
+
+    def _say(self, message: str) -> None:
+        """Log a line, and show it above the progress line."""
+        self.logger.log(message)
+        if self._bar:
+            self._bar.say(message)
+
+    @contextlib.contextmanager
+    def _progress(self, steps: int | None) -> Iterator[Progress]:
+        with super()._progress(steps) as self._bar:
+            try:
+                yield self._bar
+            finally:
+                self._bar = None
+
+    def _write_networks(self, folder: pathlib.Path) -> None:
+        super()._write_networks(folder)
+        run_folder.write_network(folder / run_folder.LAST_POLICY, self.last_policy)
+
+    def _own_policy(self) -> Policy:
+        return self.policy
+
     def _progress_note(self) -> str:
         return "" if self.expert_return is None else f" (expert {self.expert_return:.0f})"
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "expert_return": self.expert_return}
+        return {**super().get_config(), "expert_return": self.expert_return, "nearness": self.nearness}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.policies.base import Policy
@@ -30,20 +30,6 @@ class Supervised(Algorithm):
         self.begin_iteration()
         self.samplers.submit(policy or self.policy, steps, whole_episodes)
         return self.samplers.collect()
-
-    def record(
-        self, stats: dict[str, Any], paths: Sequence[Path] = (), steps: int | None = None
-    ) -> tuple[int, list[Path]]:
-        """End an iteration: count its `steps`, by default those of `paths`, and log a row with `stats`.
-
-        Returns the iteration's number and its paths, as `step` must.
-        """
-        self.begin_iteration()
-        steps = sum(len(path["observations"]) for path in paths) if steps is None else steps
-        self.iteration += 1
-        self.total_timesteps += steps
-        self._log(list(paths), steps, stats)
-        return self.iteration, list(paths)
 
     def fit(self, cloner: Any) -> tuple[int, list[Path]]:
         """An iteration that is one round of a `Cloner`, whose updates count as steps."""

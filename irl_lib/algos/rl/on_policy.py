@@ -252,7 +252,7 @@ class OnPolicyAlgorithm(Algorithm):
 
     def __getstate__(self) -> dict[str, Any]:
         """What goes to a learner process: everything but the means to sample and write."""
-        left_behind = dict.fromkeys(("samplers", "after_update", "_learner", "_unlogged"))
+        left_behind = dict.fromkeys(("samplers", "after_update", "before_row", "_learner", "_unlogged"))
         return {**vars(self), **left_behind, "logger": TrainingLogger(), "_trained_gate": type(self._trained_gate)()}
 
     def get_config(self) -> dict[str, Any]:

@@ -1,0 +1,188 @@
+"""The head start: get the expert's actions by the cheapest way that works, clone them, and keep the nearest clone."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+
+from irl_lib.algos.imitation.candidates import CloneMaker
+from irl_lib.algos.imitation.inverse_rounds import InverseRounds
+from irl_lib.algos.imitation.judge import Judge
+from irl_lib.algos.imitation.labels import Labels
+from irl_lib.algos.imitation.recovery import LEAST_FITTED_SHARE, labels_from, recovery_jobs
+from irl_lib.demos.transitions import Transitions
+from irl_lib.envs.adapter import Env
+from irl_lib.envs.resets import Reading, StateSetter, find_state_setter
+from irl_lib.nn.backend import tensorflow
+from irl_lib.nn.ops import Arrays
+from irl_lib.policies.base import Policy
+from irl_lib.samplers.random_agent import random_actions
+
+_TRIAL_STEPS = 48
+_MOST_RECOVERY_STEPS = 80_000
+_MOST_LABELS = 100_000
+_FEWEST_CLONES, _MOST_CLONES = 3, 8
+_FEWEST_UPDATES, _MOST_UPDATES, _LEARNING_RATE = 3200, 16_000, 3e-3
+#: Clones whose nearness differs by less than this factor are alike, so that more would be no better.
+_ALIKE = 1.3
+#: Clones within this share of the untrained policy's distance show that their actions are right.
+_GOOD_SHARE = 0.15
+_ROUND_STEPS, _ROUNDS_WITHOUT_GAIN, _MOST_ROUNDS = 2000, 6, 30
+
+
+class Material(NamedTuple):
+    """What the head start may use: the rows that have actions, those with a next state, and simulator resets."""
+
+    acted: Transitions | None
+    paired: Transitions | None
+    resets: bool
+
+
+def _try_resets(env: Env, seed: int) -> tuple[StateSetter | None, int]:
+    actions = random_actions(env.spaces.action, np.random.default_rng(seed), _TRIAL_STEPS)
+    return find_state_setter(env, actions, seed)
+
+
+class HeadStart:
+    """Works through its stages a small piece at a time, so that a checkpoint can follow any piece.
+
+    The stages are `untrained`, `simulator`, `clones`, `inverse_model` and `done`. Every policy that they make
+    goes to the `judge`. `run_jobs` is as the judge's, and calls its second argument while the samplers work.
+    """
+
+    checkpointed = (
+        *("stage", "steps", "_rng", "_untrained"),
+        *("_setter_state", "_labels", "_source", "_scores", "_maker", "_inverse"),
+    )
+
+    def __init__(
+        self,
+        policy: Policy,
+        material: Material,
+        judge: Judge,
+        run_jobs: Callable[..., list[Any]],
+        rng: np.random.Generator,
+        say: Callable[[str], None],
+    ) -> None:
+        self._policy, self._material, self._judge = policy, material, judge
+        self._run_jobs, self._rng, self._say = run_jobs, rng, say
+        self.stage = "untrained"
+        #: The simulator steps spent on recovering actions.
+        self.steps = 0
+        self._labels: Arrays = {}
+        self._source = ""
+        self._untrained: Arrays = {}
+        self._scores: list[float] = []
+        self._setter_state: list[Any] | None = None
+        self._maker = CloneMaker(policy)
+        inverse_rng = np.random.default_rng(rng.integers(2**32))
+        self._inverse = material.paired and InverseRounds(policy, material.paired, judge, run_jobs, inverse_rng)
+
+    def step(self, steps_left: float) -> dict[str, Any]:
+        """Do the next piece of work, and return the values to log."""
+        if self.stage == "simulator":
+            return self._recover(int(min(_MOST_RECOVERY_STEPS, steps_left / 2)))
+        return {"untrained": self._begin, "clones": self._clone, "inverse_model": self._inverse_round}[self.stage]()
+
+    @property
+    def has_cloned(self) -> bool:
+        """Whether the judge's policy is a clone."""
+        kept = self._judge.kept_state or self._untrained
+        return any(not np.array_equal(kept[name], value) for name, value in self._untrained.items())
+
+    def _begin(self) -> dict[str, Any]:
+        self._untrained = copy.deepcopy(self._policy.get_state())
+        nearness = self._judge.offer(self._policy, hurry=True)
+        self._say(
+            f"Start: the policy is at a nearness of {nearness:.3f}. The goal is {self._judge.goal:.3f}, "
+            "and smaller is nearer."
+        )
+        acted = self._material.acted
+        if acted is None or self._judge.satisfied:
+            self._go_on_after("file")
+        else:
+            assert acted.actions is not None
+            rows = self._rng.permutation(len(acted.observations))[:_MOST_LABELS]
+            self._say(f"Actions: taken from the demonstrations, for {len(rows):,} steps.")
+            self._start_cloning("file", Labels(acted.observations[rows], acted.actions[rows].reshape(len(rows), -1)))
+        return {"Nearness": nearness}
+
+    def _go_on_after(self, source: str) -> None:
+        """Choose the next way to get actions."""
+        judge, material = self._judge, self._material
+        self._labels = {}
+        if judge.content or judge.best_seen < _GOOD_SHARE * (judge.first or 0) or material.paired is None:
+            self.stage = "done"
+        else:
+            self.stage = "simulator" if source == "file" and material.resets else "inverse_model"
+
+    @property
+    def _setter(self) -> StateSetter | None:
+        if self._setter_state is None:
+            return None
+        columns, readings = self._setter_state
+        return StateSetter(columns, readings and [Reading(*reading) for reading in readings])
+
+    def _recover(self, most_steps: int) -> dict[str, Any]:
+        demos = self._material.paired
+        assert demos is not None
+        ((setter, steps),) = self._run_jobs([functools.partial(_try_resets, seed=int(self._rng.integers(2**30)))])
+        self.steps += steps
+        if setter is None:
+            self._say("Simulator: it cannot be put into a demonstrated state, so it recovers no actions.")
+            self._go_on_after("simulator")
+            return {}
+        solved = self._run_jobs(recovery_jobs(demos, setter, most_steps, self._rng), tensorflow)
+        labels, fitted = labels_from(solved, demos, self._policy.spaces.action)
+        steps = sum(part.steps for part in solved)
+        self.steps += steps
+        self._setter_state = [setter.columns.tolist(), setter.readings and [list(each) for each in setter.readings]]
+        found = f"it repeats {fitted:.0%} of {len(labels.actions):,} demonstrated steps, after {steps:,} trials"
+        if fitted < LEAST_FITTED_SHARE:
+            self._say(f"Simulator: given up, as {found}. The states may be noisy, or from other physics.")
+            self._go_on_after("simulator")
+        else:
+            self._say(f"Simulator: with the actions recovered by resetting it, {found}.")
+            self._start_cloning("simulator", labels)
+        return {"FittedShare": fitted}
+
+    def _start_cloning(self, source: str, labels: Labels) -> None:
+        self.stage, self._source, self._labels, self._scores = "clones", source, labels._asdict(), []
+
+    def _clone(self) -> dict[str, Any]:
+        labels, judge, scores = Labels(**self._labels), self._judge, self._scores
+        updates = int(np.clip(len(labels.actions) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
+        scores.append(judge.offer(self._maker.clone(labels, updates, _LEARNING_RATE, self._rng)))
+        alike = len(scores) >= _FEWEST_CLONES and max(scores) < _ALIKE * min(scores)
+        if judge.satisfied or (judge.content and len(scores) >= _FEWEST_CLONES) or alike or len(scores) == _MOST_CLONES:
+            self._say(f"Cloning: the nearest of {_counted(len(scores), 'clone')} is at {min(scores):.3f}.")
+            self._go_on_after(self._source)
+        return {"Nearness": scores[-1]}
+
+    def _inverse_round(self) -> dict[str, Any]:
+        inverse, judge = self._inverse, self._judge
+        assert inverse
+        _, stats = inverse.round(_ROUND_STEPS, self._setter)
+        self.steps += int(stats.pop("Explored"))
+        if judge.satisfied or inverse.stale_rounds >= _ROUNDS_WITHOUT_GAIN or inverse.rounds >= _MOST_ROUNDS:
+            judge.settle(self._policy)
+            self._say(
+                f"Inverse model: after {_counted(inverse.rounds, 'round')} of exploring and cloning, "
+                f"the nearest policy is at {judge.nearness:.3f}."
+            )
+            self.stage = "done"
+            inverse.model.start_afresh()  # or every checkpoint would hold its steps
+        return stats
+
+    def close(self) -> None:
+        """Free the graphs."""
+        self._maker.close()
+        if self._inverse:
+            self._inverse.close()
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

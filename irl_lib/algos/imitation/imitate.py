@@ -1,0 +1,244 @@
+"""`imitate`: OptionGAN with a head start, which stops by itself."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable
+
+import numpy as np
+
+from irl_lib.algos.core.streams import Stream, random_stream
+from irl_lib.algos.imitation.fitting import can_clone, with_noise
+from irl_lib.algos.imitation.head_start import HeadStart, Material
+from irl_lib.algos.imitation.imitator import MOST_STEPS
+from irl_lib.algos.imitation.judge import Judge, policy_with
+from irl_lib.algos.imitation.methods import OptionGAN
+from irl_lib.algos.imitation.nearness import finished_episodes
+from irl_lib.demos.load import load_expert_rollouts
+from irl_lib.demos.transitions import Transitions, to_transitions
+from irl_lib.errors import DemonstrationError
+from irl_lib.logger import PathLike, Row
+from irl_lib.nn.params import flatten
+from irl_lib.samplers.paths import Path
+from irl_lib.settings import flag
+
+#: With the environment's reward in play, nearness cannot say when a run is done, so it takes this many steps.
+_USUAL_STEPS = 400_000
+_HELD_ITERATIONS = 3
+#: Steps of judging that the game gets beyond its share, so that a short one can tell when it is done.
+_JUDGING_ALLOWANCE = 30_000
+#: The game's first noise, as a share of the actions' range: for a perfect clone, and for one no nearer than none.
+_LEAST_NOISE, _MOST_NOISE = 0.1, 0.4
+#: The game gives up after so many steps without a gain, from a policy that is almost there to one that is far off.
+_LEAST_PATIENCE, _MOST_PATIENCE = 40_000, 250_000
+#: A gain is a tenth of the distance, but within these limits.
+_GAINS = 0.02, 0.1
+
+
+class HeadStartOptionGAN(OptionGAN):
+    """OptionGAN from the nearest of several clones, whose actions it recovers if the demonstrations have none.
+
+    This is what `irl_lib.imitate` returns. Its steps are all of the simulator's, judging and recovery too. With no
+    `steps`, `learn` ends when the policy is about as near to the demonstrations as they are to each other, or has long
+    stopped getting nearer. It takes `Method`'s arguments.
+    """
+
+    ignore_actions: bool = flag(False, doc="Do not use the demonstrations' own actions in the head start.")
+    resets: bool = flag(True, doc="Let the head start put the simulator into demonstrated states, where it can.")
+
+    steered_by_nearness = True
+    checkpointed = ("_head_start", "_played", "_held", "_gained_at", "_mark", "_verdict", "_verdict_iteration")
+
+    def build_method(self) -> None:
+        assert self._keeper
+        self._judge: Judge = self._keeper.judge
+        #: The game's iterations so far.
+        self._played = 0
+        #: How many more of the learner's updates are taken back. None until the game has its starting policy.
+        self._held: int | None = None
+        self._gained_at, self._mark = 0, 0.0
+        #: Why an open-ended run stops, and the iteration that is its last.
+        self._verdict, self._verdict_iteration = "", 0
+        material, self._obstacle = self._material()
+        rng = random_stream(self.algo.seed, Stream.HEAD_START)
+        self._head_start = HeadStart(self.algo.policy, material, self._judge, self._run_jobs, rng, self._say)
+
+    def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
+        """The game must agree with the judge on which demonstrations were only cut off."""
+        demos = super()._take_demonstrations(experts, need_actions, need_next)
+        finished = finished_episodes(demos, self.algo.spaces.max_pathlength)
+        self.demos = demos._replace(truncated=demos.truncated | ~(finished | demos.terminated))
+        return self.demos
+
+    def _scale_policy(self) -> None:
+        if not self.ignore_actions:
+            super()._scale_policy()
+
+    def _material(self) -> tuple[Material, str]:
+        """What the head start can work with, and what keeps it from the rest."""
+        nothing = Material(None, None, False)
+        if self.warm_start:
+            return nothing, "warm_start clones in its place"
+        if not can_clone(self.algo.policy):
+            return nothing, f"a {type(self.algo.policy).__name__} cannot be cloned from single steps"
+        acted, paired, obstacle = None, None, ""
+        with_actions = [] if self.ignore_actions else [path for path in self.experts if "actions" in path]
+        try:
+            if with_actions:
+                acted = to_transitions(with_actions, self.algo.spaces, need_actions=True, need_next=False)
+        except DemonstrationError as error:
+            self._warn([f"The head start does without the demonstrations' actions. {error}"])
+        try:
+            paired = self.demos
+            if paired.next_observations is None:
+                paired = to_transitions(self.experts, self.algo.spaces, need_actions=False, need_next=True)
+        except DemonstrationError:
+            paired, obstacle = None, "the demonstrations have neither actions nor consecutive states"
+        return Material(acted, paired, self.resets), "" if acted else obstacle
+
+    def step(self) -> tuple[int, list[Path]]:
+        """A piece of the head start, which has no paths, or after that an iteration of the game."""
+        with self._watching():
+            return self._play() if self._head_start.stage == "done" else self._work_on_head_start()
+
+    def _work_on_head_start(self) -> tuple[int, list[Path]]:
+        algo, head_start = self.algo, self._head_start
+        algo.begin_iteration()
+        before, left = head_start.steps, algo.plan[1] - algo.total_timesteps if algo.plan else 0
+        stats = head_start.step(left if left > 0 else np.inf)
+        return algo.record({**stats, "RecoveryTimesteps": head_start.steps}, steps=head_start.steps - before)
+
+    def _play(self) -> tuple[int, list[Path]]:
+        """One iteration of the game.
+
+        The very first is the untrained policy's, so that the discriminator has also seen what failure looks like.
+        """
+        algo = self.algo
+        if self._played and self._held is None:
+            self._start_from_the_nearest()
+        self._played += 1
+        now = algo.total_timesteps
+        if self._open_ended and self._verdict and not self._verdict_iteration and self._held is not None:
+            self._verdict_iteration = algo.iteration + 1
+        if self._held is None or (self._open_ended and self._verdict):
+            schedule = now, now + 1  # no batch may be sampled ahead, as it would never be used or counted
+        elif self._open_ended:
+            # The learner's steps shrink as patience runs out, which often brings the next gain.
+            schedule = self._gained_at, max(self._gained_at + self._patience(), now + 1)
+        else:
+            return super().step()
+        with algo.scheduled(*schedule):
+            return super().step()
+
+    def _start_from_the_nearest(self) -> None:
+        algo, judge = self.algo, self._judge
+        assert self._keeper and judge.kept_state and judge.nearness is not None
+        self._head_start.close()
+        self._held, start = 0, "the untrained policy"
+        if self._head_start.has_cloned:
+            clone = policy_with(algo.policy, judge.kept_state)
+            noise = _LEAST_NOISE + (_MOST_NOISE - _LEAST_NOISE) * self._share_left()
+            clone.params = with_noise(clone, self.demos.observations[:1000], noise)
+            untrained = algo.policy.get_state()
+            algo.policy.set_state(clone.get_state())
+            algo.set_param_values(algo.get_param_values())
+            if clone.get_state().keys() != untrained.keys():
+                algo.free_graphs()  # they hold the old units of the actions
+            self._held, start = _HELD_ITERATIONS, "the nearest clone"
+        self._keeper.allowance = judge.steps + _JUDGING_ALLOWANCE
+        self._keeper.skip()
+        self._gained_at, self._mark = algo.total_timesteps, judge.nearness
+        because = f", since {self._obstacle}" if self._obstacle else ""
+        self._say(f"Game: OptionGAN plays from {start}{because}.")
+
+    def after_update(self, paths: list[Path]) -> None:
+        """At first, take the update back: a new discriminator and value function would only push the clone about."""
+        if self._held:
+            self._held -= 1
+            clone = policy_with(self.algo.policy, self._judge.kept_state or self.algo.policy.get_state())
+            noise = _LEAST_NOISE + (_MOST_NOISE - _LEAST_NOISE) * self._share_left()
+            held = with_noise(clone, self.demos.observations[:1000], noise)
+            own = {name: value for name, value in self.algo.policy.params.items() if name.startswith("value/")}
+            self.algo.set_param_values(flatten({**held, **own}))
+        super().after_update(paths)
+
+    def _share_left(self) -> float:
+        """How much of the untrained policy's distance remains."""
+        judge = self._judge
+        return min((judge.nearness or 0) / (judge.first or 1), 1.0)
+
+    def _patience(self) -> int:
+        share = max(self._share_left(), 0.5 * self._judge.ends_wrongly)
+        return int(np.clip(_MOST_PATIENCE * share, _LEAST_PATIENCE, _MOST_PATIENCE))
+
+    def _judge_if_due(self, last: bool) -> None:
+        algo, judge = self.algo, self._judge
+        if last or self._head_start.stage == "done":
+            judge.settle(algo.policy)
+        if self._held == 0 and not (self._open_ended and self._verdict):
+            stale = self._open_ended and algo.total_timesteps >= self._gained_at + self._patience()
+            super()._judge_if_due(last or stale)
+            assert judge.nearness is not None
+            if judge.nearness < self._mark - np.clip(self._mark / 10, *_GAINS):
+                self._gained_at, self._mark = algo.total_timesteps, judge.nearness
+            elif stale:
+                self._verdict = "stale"
+        if judge.content and self._head_start.stage == "done":
+            self._verdict = "near"
+
+    def step_limit(self) -> int:
+        return MOST_STEPS if self._keeps_to_nearness else _USUAL_STEPS
+
+    def is_finished(self) -> bool:
+        return self._open_ended and 0 < self._verdict_iteration <= self.algo.iteration
+
+    def _finish_learning(self) -> None:
+        if not self._played and self.algo.total_timesteps >= self.algo.plan[1]:
+            self._play()  # a run has a trained discriminator, even if the head start took all its steps
+        super()._finish_learning()
+
+    def _steps_spent(self) -> str:
+        recovery, judging = self._head_start.steps, self._judge.steps
+        game = self.algo.total_timesteps - recovery - judging
+        return f"{recovery:,} to recover actions, {judging:,} to judge and {game:,} in the game"
+
+    def method_name(self) -> str:
+        return OptionGAN.name
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "head_start": True}
+
+    def close(self) -> None:
+        super().close()
+        self._head_start.close()
+
+
+def imitate(
+    env: Any,
+    demos: Any,
+    steps: int | None = None,
+    *,
+    out: PathLike | None = None,
+    callback: Callable[[Row], Any] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> HeadStartOptionGAN:
+    """Learn a policy from demonstrations, with or without actions, as `irl-lib imitate` does.
+
+    Args:
+        env: an id, a function that makes an environment, or an instance.
+        demos: a file or folder, a list of them, or episodes as `load_expert_rollouts` gives them.
+        steps: how many simulator steps to take in all. By default it stops by itself.
+        out: a folder for the run's logs, checkpoints and results.
+        callback, progress: as for `learn`.
+        **settings: `ignore_actions`, `resets`, `env_kwargs`, `seed`, and every other that `OptionGAN` takes.
+
+    Returns:
+        The finished OptionGAN, whose workers have ended. Its `policy` is the nearest, and `learn` goes on with it.
+    """
+    first = demos[0] if isinstance(demos, (list, tuple)) and demos else demos
+    experts = load_expert_rollouts(demos) if isinstance(first, (str, os.PathLike)) else demos
+    with HeadStartOptionGAN(env, experts, **settings) as model:
+        if out is not None:
+            model.log_to(out)
+        return model.learn(steps, callback, progress)

@@ -1,0 +1,209 @@
+"""Recovering the expert's actions with a model of which action leads from a state to the next (Torabi et al. 2018)."""
+
+from __future__ import annotations
+
+import functools
+from typing import Callable, Sequence
+
+import numpy as np
+
+from irl_lib.algos.imitation.fitting import Descent
+from irl_lib.algos.imitation.labels import Labels, Units, huber, miss, one_hot, room, snapped
+from irl_lib.algos.imitation.nearness import deviations
+from irl_lib.demos.transitions import Transitions
+from irl_lib.envs.adapter import Env
+from irl_lib.envs.resets import StateSetter
+from irl_lib.envs.spaces import Space
+from irl_lib.nn.layers import init_mlp, mlp
+from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
+from irl_lib.policies.base import Policy
+from irl_lib.policies.distributions import LOGITS, Categorical
+
+#: The exploration noise: a share of the actions' range, or for discrete actions the chance of a random one.
+_NOISE = 0.3
+_STEPS_FROM_A_DEMONSTRATED_STATE = 20
+_HIDDEN_SIZES, _UPDATES, _BATCH_SIZE, _LEARNING_RATE, _HUBER_CUT = (128, 128), 800, 128, 2e-3, 0.1
+_MOST_EXPERT_ROWS, _NEIGHBOURS, _RECENT_ROWS, _DRAWN_ROWS = 4000, 16, 10_000, 32_000
+#: With wide observations, each of the counts of rows above is lowered to this many numbers.
+_MOST_NUMBERS = 20_000_000
+#: The weight of a step that is no demonstrated state's neighbour. A neighbour of n states has √n more.
+_BASE_WEIGHT = 0.1
+_NOISY_COPIES, _WIDEST_NOISE_CHECK = 3, 500
+
+
+def explore(
+    env: Env,
+    policy: Policy | None,
+    steps: int,
+    units: Units,
+    seed: int,
+    setter: StateSetter | None = None,
+    starts: np.ndarray | None = None,
+) -> Arrays:
+    """Take `steps` steps of the policy plus noise, or of noise alone. With a `setter`, begin often, at `starts`."""
+    rng, space, flatten = np.random.default_rng(seed), env.spaces.action, env.spaces.observation.flatten_one
+    shape = steps, space.low.size
+    if space.kind == "Box":
+        # Whole numbers need noise enough to reach the next one.
+        deviation = np.maximum(units.radius * (_NOISE if policy else 1), space.dtype.kind != "f")
+        noise = rng.standard_normal(shape) * deviation
+    else:
+        noise, replaced = space.low + rng.integers(space.choices, size=shape), rng.random(shape) < _NOISE
+    taken, ended = [], True
+    for step in range(steps):
+        if ended:
+            before = flatten(env.reset(int(rng.integers(2**31))))
+            if setter and starts is not None:
+                showing, before = before, starts[rng.integers(len(starts))]
+                setter.put(env, setter.aim(env, before, showing))
+        usual = policy and policy.distribution.mode(policy.dist_info(before[None].astype(policy.row_dtype))).ravel()
+        if space.kind == "Box":
+            action = (units.centre if usual is None else np.clip(usual, space.low, space.high)) + noise[step]
+        else:
+            action = noise[step] if usual is None else np.where(replaced[step], noise[step], usual)
+        action = space.clip(action[None])[0]
+        observation, _, terminated, truncated = env.step(action)
+        after = flatten(observation)
+        taken.append((before, np.ravel(action), after))
+        ended = terminated or truncated or not np.isfinite(after).all()
+        before, ended = after, ended or (setter and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
+    columns = zip(("before", "actions", "after"), zip(*taken))
+    return {name: np.nan_to_num(np.array(values, np.float32), posinf=0, neginf=0) for name, values in columns}
+
+
+class InverseModel:
+    """Learns a from (s, s′ − s) on the learner's own steps, mostly those near the expert's, and labels the expert's."""
+
+    checkpointed = ("params", "_adam", "_rng", "_steps", "_neighbours", "_distances", "units", "state_noise")
+
+    def __init__(self, demos: Transitions, space: Space, rng: np.random.Generator) -> None:
+        assert demos.next_observations is not None
+        self._space, self._rng = space, rng
+        self._most_rows = max(_MOST_NUMBERS // demos.observations.shape[1], _BATCH_SIZE)
+        rows = np.sort(rng.permutation(len(demos.observations))[: min(_MOST_EXPERT_ROWS, self._most_rows)])
+        self._before, self._after = demos.observations[rows], demos.next_observations[rows]
+        pairs = np.hstack([self._before, self._after - self._before])
+        self._mean, self._std = pairs.mean(axis=0), deviations(pairs).astype(np.float32)
+        self._state_std = self._std[: self._before.shape[1]]
+        self._distribution = None if space.kind == "Box" else Categorical(space)
+        self._adam = Descent(self._loss)
+        #: The range of Box actions in which it explores and predicts.
+        self.units = Units.of(space)
+        #: How much noise the demonstrated states seem to have, as a share of each column's deviation.
+        self.state_noise = 0.0
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Forget the weights and all steps."""
+        self.params: Arrays = {}
+        self._adam.moments = {}
+        self._steps: Arrays = {}
+        #: For each demonstrated state, the numbers and distances of the nearest of `_steps`.
+        self._neighbours = np.zeros((len(self._before), 0), int)
+        self._distances = np.zeros((len(self._before), 0), np.float32)
+
+    def exploration_jobs(
+        self, policies: Sequence[Policy | None], steps: int, setter: StateSetter | None
+    ) -> list[Callable[[Env], Arrays]]:
+        """A job for each policy, of `steps` in all. With a `setter`, the first starts from demonstrated states."""
+        starts = self._before[self._rng.integers(len(self._before), size=steps // _STEPS_FROM_A_DEMONSTRATED_STATE + 1)]
+        return [
+            functools.partial(
+                explore,
+                policy=policy,
+                steps=-(-steps // len(policies)),
+                units=self.units,
+                seed=int(self._rng.integers(2**31)),
+                **({"setter": setter, "starts": starts} if setter and not index else {}),
+            )
+            for index, policy in enumerate(policies)
+        ]
+
+    def learn(self, results: Sequence[Arrays]) -> float:
+        """Take in what the jobs found, and train on. Returns the loss."""
+        self._remember({name: np.concatenate([result[name] for result in results]) for name in results[0]})
+        weights = np.sqrt(np.bincount(self._neighbours.ravel(), minlength=len(self._steps["before"]))) + _BASE_WEIGHT
+        drawn = self._rng.choice(len(weights), min(_DRAWN_ROWS, self._most_rows), p=weights / weights.sum())
+        before, actions, after = (self._steps[name][drawn] for name in ("before", "actions", "after"))
+        self.state_noise = self._excess_noise(before[:_MOST_EXPERT_ROWS], after[:_MOST_EXPERT_ROWS])
+        data = {"inputs": self._inputs(self._blurred(before), self._blurred(after))}
+        if self._distribution:
+            data["actions"] = one_hot(actions, self._space)
+        else:
+            data.update(actions=(actions - self.units.centre) / self.units.radius, **room(actions, self._space))
+        widths = [len(self._mean), *_HIDDEN_SIZES, data["actions"].shape[1]]
+        params = self.params or init_mlp(self._rng, "inverse", widths, output_norm=0.1)
+        rows = self._rng.integers(len(drawn), size=(_UPDATES, _BATCH_SIZE))
+        self.params, loss = self._adam.run(params, data, rows, _LEARNING_RATE)
+        return loss
+
+    def labels(self) -> Labels:
+        """The expert's states with the actions that lead on from them."""
+        # From a state that is a little off, the action that still reaches the expert's next one steers back.
+        copies = _NOISY_COPIES if self.state_noise else 0
+        before = np.concatenate([self._before, *(self._blurred(self._before) for _ in range(copies))])
+        inputs = self._inputs(before, np.tile(self._after, (copies + 1, 1)))
+        outputs = mlp(NUMPY, self.params, "inverse", inputs, "relu")
+        if self._distribution:
+            actions = self._distribution.mode({LOGITS: outputs}).reshape(len(before), -1)
+            return Labels(before, actions, np.exp(self._distribution.log_prob(NUMPY, {LOGITS: outputs}, actions)))
+        actions = snapped(outputs * self.units.radius + self.units.centre, self._space, self.units)
+        self._follow_the_range_of(actions)
+        return Labels(before, actions)
+
+    def _follow_the_range_of(self, actions: np.ndarray) -> None:
+        """Steps taken at a far larger or smaller scale than the expert's say little, so start again at its own."""
+        units = self.units.fitted_to(actions, slack=5)
+        if (units.radius != self.units.radius).any():
+            self.units = Units(units.centre, np.clip(units.radius, self.units.radius / 20, self.units.radius * 20))
+            self.start_afresh()
+
+    def _inputs(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Standardised as the expert's. Far values are squeezed, since clipping them would hide the action."""
+        return 3 * np.arcsinh((np.hstack([before, after - before]) - self._mean) / (3 * self._std))
+
+    def _blurred(self, states: np.ndarray) -> np.ndarray:
+        if not self.state_noise:
+            return states
+        return states + self.state_noise * self._state_std * self._rng.standard_normal(states.shape, np.float32)
+
+    def _excess_noise(self, before: np.ndarray, after: np.ndarray) -> float:
+        """Some mix of s and s′ hardly varies in the simulator, as a position follows its velocity. Noise adds to it."""
+        moving = (np.ptp(self._before, axis=0) > 0) & (np.ptp(before, axis=0) > 0)
+        if not 0 < moving.sum() <= _WIDEST_NOISE_CHECK:
+            return 0.0
+        own, expert = (
+            np.hstack([(states / self._state_std)[:, moving] for states in pair])
+            for pair in ((before, after), (self._before, self._after))
+        )
+        stillest = np.linalg.eigh(np.cov(own.T))[1][:, 0]
+        own_spread, spread = (1.48 * np.median(abs(x - np.median(x))) for x in (own @ stillest, expert @ stillest))
+        return float(np.sqrt(spread**2 - own_spread**2)) if spread > max(2 * own_spread, 1e-3) else 0.0
+
+    def _remember(self, new: Arrays) -> None:
+        """Add steps, and drop old ones that are no demonstrated state's neighbour."""
+        old = len(self._steps.get("before", ()))
+        steps = {name: np.concatenate([self._steps.get(name, values[:0]), values]) for name, values in new.items()}
+        centre = self._mean[: len(self._state_std)]
+        ours, theirs = ((states - centre) / self._state_std for states in (new["before"], self._before))
+        # Each row of distances lacks the demonstrated state's own squared length, which changes no order.
+        distances = np.hstack([self._distances, (ours**2).sum(axis=1) - 2 * theirs @ ours.T])
+        numbers = np.hstack([self._neighbours, np.tile(np.arange(old, old + len(ours)), (len(theirs), 1))])
+        count = int(np.clip(self._most_rows // len(theirs), 1, min(_NEIGHBOURS, distances.shape[1])))
+        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+        self._distances, neighbours = (np.take_along_axis(table, nearest, 1) for table in (distances, numbers))
+        kept = np.union1d(neighbours, np.arange(old + len(ours))[-min(_RECENT_ROWS, self._most_rows) :])
+        self._neighbours = np.searchsorted(kept, neighbours)
+        self._steps = {name: values[kept] for name, values in steps.items()}
+
+    def _loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
+        ops = TensorFlowOps()
+        outputs = mlp(ops, params, "inverse", batch["inputs"], "relu")
+        if self._distribution:
+            return -ops.mean(ops.sum(self._distribution._log_probs(ops, {LOGITS: outputs}) * batch["actions"], 1)), {}
+        errors = miss(ops, outputs, batch["actions"], batch["room_above"], batch["room_below"])
+        return ops.mean(huber(ops, errors, _HUBER_CUT)) / _HUBER_CUT, {}
+
+    def close(self) -> None:
+        """Free the graph."""
+        self._adam.close()

@@ -1,0 +1,62 @@
+"""Cloning from states alone, in rounds: explore, fit an inverse model, label the demonstrations, clone, and judge."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from irl_lib.algos.imitation.candidates import CloneMaker
+from irl_lib.algos.imitation.inverse_model import InverseModel
+from irl_lib.algos.imitation.judge import Judge, RunJobs, policy_with
+from irl_lib.demos.transitions import Transitions
+from irl_lib.envs.resets import StateSetter
+from irl_lib.nn.ops import Arrays
+from irl_lib.policies.base import Policy
+
+_UPDATES, _LEARNING_RATE = 1600, 5e-3
+#: A round gains if it is this much nearer than the last one that gained.
+_LEAST_GAIN = 0.05
+
+
+class InverseRounds:
+    """Each round explores with the newest clone and the nearest so far, and offers the judge a new clone."""
+
+    checkpointed = ("model", "rounds", "stale_rounds", "_mark", "_newest_state", "_rng", "_maker")
+
+    def __init__(
+        self, policy: Policy, demos: Transitions, judge: Judge, run_jobs: RunJobs, rng: np.random.Generator
+    ) -> None:
+        self._policy, self.judge, self._run_jobs, self._rng = policy, judge, run_jobs, rng
+        self._maker = CloneMaker(policy)
+        self.model = InverseModel(demos, policy.spaces.action, np.random.default_rng(rng.integers(2**32)))
+        self.rounds = 0
+        #: The rounds since one gained.
+        self.stale_rounds = 0
+        self._mark: float | None = None
+        self._newest_state: Arrays | None = None
+
+    def round(self, steps: int, setter: StateSetter | None = None) -> tuple[Policy, dict[str, float]]:
+        """Explore for `steps`, half of them from demonstrated states if there is a `setter`.
+
+        Returns the new clone, and the values to log. `Explored` is the steps taken.
+        """
+        judge = self.judge
+        # The first round's random actions show the model the whole range. So do those after a change of scale.
+        states = [self._newest_state, judge.best_state] if self.model.params else [None, None]
+        policies = [state and policy_with(self._policy, state) for state in states]
+        results = self._run_jobs(self.model.exploration_jobs(policies, steps, setter))
+        loss = self.model.learn(results)
+        labels = self.model.labels()
+        clone = self._maker.clone(labels, _UPDATES, _LEARNING_RATE, self._rng, self.model.units)
+        nearness = judge.offer(clone, hurry=True)
+        self._newest_state = clone.get_state()
+        self.rounds += 1
+        self.stale_rounds += 1
+        if self._mark is None or nearness < (1 - _LEAST_GAIN) * self._mark:
+            self._mark, self.stale_rounds = nearness, 0
+        explored = sum(len(result["actions"]) for result in results)
+        return clone, {"Explored": explored, "InverseModelLoss": loss, "Nearness": nearness}
+
+    def close(self) -> None:
+        """Free the graphs."""
+        self._maker.close()
+        self.model.close()

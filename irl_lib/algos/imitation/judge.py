@@ -1,0 +1,183 @@
+"""Judging policies by the nearness of their noiseless episodes, and keeping the nearest."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any, Callable, List, Sequence
+
+import numpy as np
+
+from irl_lib.algos.imitation.nearness import Nearness, Projection, Trace
+from irl_lib.envs.adapter import Env
+from irl_lib.nn.ops import Arrays
+from irl_lib.policies.base import Policy
+
+#: Calls each job with an environment, in the samplers, and returns the results in order.
+RunJobs = Callable[[Sequence[Callable[[Env], Any]]], List[Any]]
+
+_FEWEST_EPISODES, _MOST_EPISODES = 4, 32
+_MOST_JOBS = 8
+#: A policy is near enough within this many times the demonstrations' own spread, or within the distance below.
+_SPREADS, _ALWAYS_NEAR = 1.5, 0.08
+#: However much the demonstrations differ, it must also have come most of the way from the first policy judged.
+_SHARE_OF_FIRST = 0.25
+_CLOSE_TO_GOAL = 1.5
+
+
+def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection) -> list[Trace]:
+    """A noiseless episode from each seed, of at most `horizon` steps. One that yields NaN has ended there."""
+    flatten, traces = env.spaces.observation.flatten_one, []
+    for seed in seeds:
+        rows, memory = [flatten(env.reset(seed))], np.zeros((1, policy.memory_size), np.float32)
+        while True:
+            actions, _, memory = policy.step(rows[-1][None].astype(policy.row_dtype, copy=False), memory, None)
+            if not np.isfinite(actions).all():
+                terminated = True
+                break
+            observation, _, terminated, truncated = env.step(env.spaces.action.clip(actions)[0])
+            if terminated or truncated or len(rows) == horizon:
+                break
+            rows.append(flatten(observation))
+        traces.append(project(np.nan_to_num(np.array(rows)), terminated))
+    return traces
+
+
+class Judge:
+    """Plays every policy from the same start states, which are its own, and keeps the nearest.
+
+    A policy gets three ever longer looks, together about `steps_per_policy` long. It drops out at the first in which
+    it is clearly behind the kept one, so that poor policies cost little.
+    """
+
+    checkpointed = (
+        *("kept_state", "_kept_scores", "ends_wrongly", "_leader_state", "_leader_score"),
+        *("_looks", "first", "steps"),
+    )
+
+    def __init__(self, nearness: Nearness, run_jobs: RunJobs, rng: np.random.Generator, steps_per_policy: int) -> None:
+        self._nearness, self._run_jobs, self._steps_per_policy = nearness, run_jobs, steps_per_policy
+        self._seeds = rng.integers(2**20, 2**31, _MOST_EPISODES).tolist()
+        #: The simulator steps that judging has taken.
+        self.steps = 0
+        self._looks = self._plan_looks(nearness.usual_length)
+        self._spreads: dict[int, float] = {}
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the kept policy, since it no longer compares with the ones to come."""
+        self.kept_state: Arrays | None = None
+        #: The nearness of the first policy judged.
+        self.first: float | None = None
+        #: Whether one of the kept policy's episodes ends early where the expert goes on, or the reverse.
+        self.ends_wrongly = False
+        self._kept_scores: list[float] = []
+        self._leader_state: Arrays | None = None
+        self._leader_score = 0.0
+        self._leader_traces: list[Trace] = []
+
+    def _plan_looks(self, length: float) -> list[int]:
+        episodes = int(np.clip(round(self._steps_per_policy / length), _FEWEST_EPISODES, _MOST_EPISODES))
+        return [-(-episodes // 8), episodes // 2, episodes]
+
+    @property
+    def nearness(self) -> float | None:
+        """That of the kept policy."""
+        return self._kept_scores[-1] if self._kept_scores else None
+
+    @property
+    def best_seen(self) -> float:
+        """The nearness of the kept policy, or of a better one that has had only its first look."""
+        return min([*self._kept_scores[-1:], *([self._leader_score] if self._leader_state else [])], default=np.inf)
+
+    @property
+    def best_state(self) -> Arrays | None:
+        """The state of the policy that `best_seen` is of."""
+        return self._leader_state if self._leader_state and self._leader_score == self.best_seen else self.kept_state
+
+    def _goal(self, episodes: int) -> float:
+        if episodes not in self._spreads:
+            self._spreads[episodes] = self._nearness.spread(episodes)
+        return max(min(_SPREADS * self._spreads[episodes], _SHARE_OF_FIRST * (self.first or 0)), _ALWAYS_NEAR)
+
+    @property
+    def goal(self) -> float:
+        """The nearness that counts as being about as near as the demonstrations are to each other."""
+        return self._goal(self._looks[-1])
+
+    @property
+    def satisfied(self) -> bool:
+        """Whether the kept policy has reached the goal."""
+        return self.nearness is not None and self.nearness <= self.goal
+
+    @property
+    def content(self) -> bool:
+        """Whether it is close enough to the goal that a slow way of getting nearer is not worth its steps."""
+        close = self.nearness is not None and self.nearness <= _CLOSE_TO_GOAL * self.goal
+        return self.satisfied or (close and not self.ends_wrongly)
+
+    def offer(self, policy: Policy, hurry: bool = False) -> float:
+        """Judge a policy, keep it if it is the nearest so far, and return its nearness over the episodes played.
+
+        With `hurry`, one that leads but is short of the goal has only its first look, for as long as each next one
+        is better still. Call `settle` after the last.
+        """
+        traces = self._play(policy, 0, self._looks[0])
+        score = self._nearness(traces)
+        if self.first is None:
+            self.first = score
+            # An environment may cut its episodes short without declaring a time limit.
+            cut = [trace.values.shape[1] for trace in traces if not trace.terminated]
+            self._looks = [len(traces), *self._plan_looks(min([self._nearness.usual_length, *cut]))[1:]]
+        if self._leader_state and score >= self._leader_score:
+            self.settle(policy)
+        self._leader_state = None
+        if hurry and self._goal(len(traces)) < score and self._may_win(0, score):
+            self._leader_state, self._leader_score, self._leader_traces = _state_of(policy), score, traces
+            return score
+        return self._look_on(policy, traces)
+
+    def settle(self, like: Policy) -> None:
+        """Finish judging the policy that `hurry` left waiting, which has the form of `like`."""
+        state, self._leader_state = self._leader_state, None
+        if state:
+            leader = policy_with(like, state)
+            self._look_on(leader, self._leader_traces or self._play(leader, 0, self._looks[0]))
+
+    def _may_win(self, look: int, score: float) -> bool:
+        if not self._kept_scores:
+            return True
+        # Few episodes say little, and they are further from the demonstrations than many for that reason alone.
+        return score < max(self._kept_scores[look:]) * (1.25, 1.1, 1.0)[look]
+
+    def _look_on(self, policy: Policy, traces: list[Trace]) -> float:
+        scores = []
+        for look, episodes in enumerate(self._looks):
+            traces = traces + self._play(policy, len(traces), episodes)
+            scores.append(self._nearness(traces))
+            if not self._may_win(look, scores[-1]):
+                return scores[-1]
+        self.kept_state, self._kept_scores = _state_of(policy), scores
+        self.ends_wrongly = any(trace.terminated != self._nearness.expert_finishes for trace in traces)
+        return scores[-1]
+
+    def _play(self, policy: Policy, start: int, stop: int) -> list[Trace]:
+        if start >= stop:
+            return []
+        shares = np.array_split(self._seeds[start:stop], min(stop - start, _MOST_JOBS))
+        how = {"policy": policy, "horizon": self._nearness.horizon, "project": self._nearness.project}
+        results = self._run_jobs([functools.partial(play, seeds=seeds.tolist(), **how) for seeds in shares])
+        traces = [trace for result in results for trace in result]
+        self.steps += sum(trace.values.shape[1] for trace in traces)
+        return traces
+
+
+def _state_of(policy: Policy) -> Arrays:
+    return copy.deepcopy(policy.get_state())
+
+
+def policy_with(like: Policy, state: Arrays) -> Policy:
+    """A copy of `like` with this state."""
+    policy = copy.deepcopy(like)
+    policy.set_state(state)
+    return policy

@@ -1,0 +1,112 @@
+"""When a run's policy is judged, and which policy the run then has."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import zlib
+from typing import Any, Iterator
+
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.imitation.judge import Judge, policy_with
+from irl_lib.nn.ops import Arrays
+from irl_lib.policies.base import Policy
+
+#: Judging's share of the steps. A judged step costs less than a trained one, so its share of the time is lower still.
+_SHARE = 1 / 12
+_LEAST_GAP = 12_000
+#: The policy at the end of a `learn` call is judged even if that is this many steps beyond the share.
+_OVERDRAFT = 12_000
+_MOST_WAITING = 6
+
+
+class Keeper:
+    """Offers a learner's policy to a `judge` now and then, while it is `watching`.
+
+    Args:
+        algo: the learner.
+        judge: which keeps the nearest policy.
+        defers: whether to put all judging off until `finish`, because it would cut into the training episodes.
+    """
+
+    checkpointed = ("judge", "_judged_at", "_judged", "allowance")
+
+    def __init__(self, algo: Algorithm, judge: Judge, defers: bool) -> None:
+        self._algo, self.judge, self._defers = algo, judge, defers
+        #: Steps of judging that do not count against its share.
+        self.allowance = 0
+        self._judged_at = 0
+        self._judged: int | None = None
+        self._waiting: list[Arrays] = []
+        self._source = algo.samplers.source
+        self._left_as: int | None = None
+        self._kept: tuple[Arrays, Policy] | None = None
+
+    @property
+    def policy(self) -> Policy | None:
+        """The nearest policy. None if none has been judged, or if the user has changed the weights since `learn`."""
+        self._drop_if_outdated()
+        state = self.judge.kept_state
+        if state is None:
+            return None
+        if self._kept is None or self._kept[0] is not state:
+            self._kept = state, policy_with(self._algo.policy, state)
+        return self._kept[1]
+
+    def _drop_if_outdated(self) -> None:
+        """Weights that changed while nobody watched are the user's own doing, and must not be overruled."""
+        if self._left_as not in (None, _fingerprint(self._algo.policy)):
+            self._left_as = None
+            self.judge.forget()
+
+    @contextlib.contextmanager
+    def watching(self, before_row: Any) -> Iterator[None]:
+        """A block in which the learner calls `before_row` as each iteration ends."""
+        self._drop_if_outdated()
+        earlier, self._algo.before_row, self._left_as = self._algo.before_row, before_row, None
+        try:
+            yield
+        finally:
+            self._algo.before_row = earlier
+            self._left_as = None if earlier else _fingerprint(self._algo.policy)
+
+    def consider(self, last: bool) -> float | None:
+        """Judge the learner's policy if that is due, or if it is the `last`. Returns its nearness if it was judged."""
+        algo, judge = self._algo, self.judge
+        if algo.samplers.source is not self._source:  # nearness in another environment does not compare
+            self._source, self._judged, self._waiting = algo.samplers.source, None, []
+            judge.forget()
+        credit = _SHARE * algo.total_timesteps + self.allowance - judge.steps
+        due = credit >= 0 and algo.total_timesteps - self._judged_at >= _LEAST_GAP
+        if not (due or (last and (credit >= -_OVERDRAFT or judge.kept_state is None))):
+            return None
+        policy = algo.trained_policy
+        if self._judged == _fingerprint(policy) and judge.kept_state:
+            return None
+        if self._defers and not last:
+            self._waiting = [*self._waiting, copy.deepcopy(policy.get_state())][-_MOST_WAITING:]
+            self._judged_at = algo.total_timesteps + algo.total_timesteps // 10  # so that they spread over a long run
+            return None
+        self._judged_at, self._judged = algo.total_timesteps, _fingerprint(policy)
+        nearness = judge.offer(policy)
+        while self._waiting and judge.steps < _SHARE * algo.total_timesteps:
+            judge.offer(policy_with(algo.policy, self._waiting.pop()))
+        self._waiting = []
+        return nearness
+
+    def skip(self) -> None:
+        """Count the learner's policy as judged just now, since the judge already knows it."""
+        self._judged_at, self._judged = self._algo.total_timesteps, _fingerprint(self._algo.trained_policy)
+
+    def get_state(self) -> dict[str, Any]:
+        """Nothing of its own, but a checkpoint must not hold a policy that is outdated."""
+        self._drop_if_outdated()
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """The learner is restored first, so its weights are those that the kept policy goes with."""
+        self._left_as = _fingerprint(self._algo.policy)
+
+
+def _fingerprint(policy: Policy) -> int:
+    return zlib.crc32(policy.get_param_values().tobytes())

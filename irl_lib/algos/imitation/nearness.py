@@ -1,0 +1,172 @@
+"""How near a policy's episodes are to the demonstrations. Nothing here sees a reward."""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple, Sequence
+
+import numpy as np
+
+from irl_lib.algos.imitation.absorbing import early_ends
+from irl_lib.demos.transitions import Transitions
+
+_DIRECTIONS = 64
+_QUANTILES = 500
+_CLIP = 5.0
+#: The absorbing point is as far off as this many deviations in every column, and so further than any living state.
+_ABSORBING_DEVIATIONS = 6.0
+#: Larger demonstrations are thinned: by whole episodes down to the fewest, and then by steps.
+_MOST_EXPERT_ROWS, _MOST_EXPERT_NUMBERS, _FEWEST_EXPERTS = 25_000, 10_000_000, 64
+_SPREAD_DRAWS = 8
+#: Episodes are followed for twice the longest demonstration, but if the expert goes on, for at least this many steps.
+_LEAST_FOLLOWED_STEPS = 1000
+#: A last state has been seen before if an earlier one lies within this share of the way that it has lately come.
+_SEEN_BEFORE = 0.35
+
+
+class Trace(NamedTuple):
+    """One episode: its (directions, steps) projected states, and whether the environment ended it."""
+
+    values: np.ndarray
+    terminated: bool
+
+
+class Projection(NamedTuple):
+    """Standardises states as the expert's, and projects them on fixed directions. It can be sent to a worker."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    directions: np.ndarray
+    features: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __call__(self, observations: np.ndarray, terminated: bool) -> Trace:
+        """The trace of an episode's (steps, size) flat observations."""
+        rows = observations if self.features is None else self.features(observations)
+        standard = np.clip((rows - self.mean) / self.std, -_CLIP, _CLIP).astype(np.float32)
+        return Trace(self.directions @ standard.T, bool(terminated))
+
+
+class Nearness:
+    """A sliced Wasserstein distance between the states of some episodes and of the demonstrations. 0 is nearest.
+
+    The unit is the expert's deviation in each column. An episode that the environment ends early counts as staying at
+    a distant absorbing point, so that falling over is far from walking on, and never arriving is far from arriving.
+
+    Args:
+        demos: the demonstrations, whose observations are already the features that are compared.
+        time_limit: the environment's.
+        features: maps the policy's (N, size) flat observations to rows like the demonstrations'. By default, as is.
+    """
+
+    def __init__(
+        self, demos: Transitions, time_limit: int, features: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> None:
+        rows, size = demos.observations, demos.observations.shape[1]
+        directions = np.random.default_rng(0).standard_normal((_DIRECTIONS, size + 1))
+        directions = (directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
+        self._absorbing = directions[:, -1:] * np.float32(_ABSORBING_DEVIATIONS * np.sqrt(size))
+        plain = Projection(rows.mean(axis=0, dtype=float), deviations(rows), directions[:, :-1])
+        #: Turns an episode of the policy into what `__call__` takes.
+        self.project = plain._replace(features=features)
+
+        lengths, finished = np.asarray(demos.episode_lengths), finished_episodes(demos, time_limit)
+        self._longest = int(min(lengths.max(), time_limit))
+        #: How many steps of an episode count. More would only drown a short task in absorbed steps.
+        self.horizon = min(time_limit, max(2 * self._longest, 0 if finished.any() else _LEAST_FOLLOWED_STEPS))
+        self._cut_off = not finished.any() and self._longest < self.horizon
+        #: Whether the expert's aim is to end an episode early.
+        self.expert_finishes = bool(finished.any())
+        #: How long an episode of the expert's is.
+        self.usual_length = float(lengths.mean()) if finished.any() else self.horizon
+
+        episodes, excess = list(_episodes(demos).items()), _excess(rows)
+        episodes = episodes[:: int(np.clip(len(episodes) // _FEWEST_EXPERTS, 1, excess))]
+        stride = -(-excess * len(episodes) // len(lengths))
+        # Demonstrations that only some steps were kept of must not seem to spend longer in the absorbing state.
+        self._experts = [
+            (plain(episode[:time_limit:stride], False).values, finished[number] * absorbed // stride)
+            for number, episode in episodes
+            for absorbed in [max(self.horizon - lengths[number], 0) * len(episode) // lengths[number]]
+        ]
+        self._target = self._quantiles(self._experts)
+
+    def __call__(self, traces: Sequence[Trace]) -> float:
+        """The distance of these episodes, taken together."""
+        lost = [max(self.horizon - values.shape[1], 0) * terminated for values, terminated in traces]
+        views = [[(values[:, : self.horizon], absorbed) for (values, _), absorbed in zip(traces, lost)]]
+        if self._cut_off:
+            # The recordings may show only how episodes begin. An ending after that still counts, by its share.
+            shown = self._longest
+            views.append(
+                [
+                    (values[:, :shown], absorbed and max(shown - values.shape[1], 0) + absorbed * shown // self.horizon)
+                    for (values, _), absorbed in zip(traces, lost)
+                ]
+            )
+        return min(float(abs(self._quantiles(view) - self._target).mean()) for view in views)
+
+    def spread(self, episodes: int) -> float:
+        """How near the demonstrations are to each other: about what that many new episodes of the expert would score.
+
+        It is 0 for a single demonstration.
+        """
+        rng, taken = np.random.default_rng(0), min(episodes, len(self._experts) // 2)
+        distances = []
+        for _ in range(_SPREAD_DRAWS if taken else 0):
+            order = rng.permutation(len(self._experts))
+            some, rest = ([self._experts[index] for index in part] for part in (order[:taken], order[taken:]))
+            distances.append(abs(self._quantiles(some) - self._quantiles(rest)).mean())
+        return float(np.mean(distances or [0]))
+
+    def _quantiles(self, episodes: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
+        """(directions, quantiles) of episodes, each given as its projected states and its absorbed steps."""
+        absorbed = np.repeat(self._absorbing, sum(steps for _, steps in episodes), axis=1)
+        values = np.sort(np.hstack([absorbed, *(values for values, _ in episodes)]), axis=1)
+        return values[:, ((np.arange(_QUANTILES) + 0.5) / _QUANTILES * values.shape[1]).astype(int)]
+
+
+def deviations(rows: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation, or more if clipping at 5 deviations would hide the expert's rare large moves.
+
+    A column that never moves has no scale of its own, and gets 1.
+    """
+    some = rows[np.random.default_rng(0).permutation(len(rows))[:: _excess(rows)]].astype(float)
+    reach = np.quantile(abs(some - some.mean(axis=0)), 0.9995, axis=0)
+    return np.where(np.ptp(some, axis=0) > 0, np.maximum(some.std(axis=0), reach / _CLIP), 1.0)
+
+
+def _excess(rows: np.ndarray) -> int:
+    """How many times too many these rows are, rounded up."""
+    return max(-(-len(rows) // _MOST_EXPERT_ROWS), -(-rows.size // _MOST_EXPERT_NUMBERS))
+
+
+def _episodes(demos: Transitions) -> dict[int, np.ndarray]:
+    numbers, starts = np.unique(demos.episodes, return_index=True)
+    return dict(zip(numbers.tolist(), np.split(demos.observations, starts[1:])))
+
+
+def finished_episodes(demos: Transitions, time_limit: int) -> np.ndarray:
+    """For each demonstration, whether it ends because the expert has finished the task."""
+    terminated = np.asarray(demos.terminated, bool)
+    ended = early_ends(np.asarray(demos.episode_lengths), terminated, np.asarray(demos.truncated), time_limit)
+    if (ended & ~terminated).any() and _end_in_mid_course(demos, ended & ~terminated):
+        ended = ended & terminated
+    # If only a few demonstrations end early, those are the expert's failures and not worth imitating.
+    return ended & (ended.mean() >= 0.5)
+
+
+def _end_in_mid_course(demos: Transitions, asked: np.ndarray) -> bool:
+    """Whether most of these episodes stop at a state from which the expert, at other times, carries on.
+
+    This tells recordings that were cut off from finished ones, where the file does not say.
+    """
+    scale = deviations(demos.observations)
+    episodes = {number: rows / scale for number, rows in list(_episodes(demos).items())[:50]}
+    endings = {number: max(len(rows) // 5, 2) for number, rows in episodes.items()}
+    going_on = np.concatenate([rows[: -endings[number]] for number, rows in episodes.items()])
+    votes = [
+        np.linalg.norm(going_on - rows[-1], axis=1).min(initial=np.inf)
+        < _SEEN_BEFORE * np.linalg.norm(rows[-endings[number] :] - rows[-1], axis=1).max()
+        for number, rows in episodes.items()
+        if asked[number]
+    ]
+    return 2 * sum(votes) > len(votes)

@@ -1,0 +1,206 @@
+"""Recovering the expert's actions on the simulator: from each demonstrated state, find the action to the next."""
+
+from __future__ import annotations
+
+import functools
+from typing import Callable, NamedTuple, Sequence
+
+import numpy as np
+
+from irl_lib.algos.imitation.labels import Labels, Units, snapped
+from irl_lib.demos.transitions import Transitions
+from irl_lib.envs.adapter import Env
+from irl_lib.envs.resets import StateSetter
+from irl_lib.envs.spaces import Space
+
+# A miss is the root mean square of how far a step lands from the demonstrated one, in units of the expert's usual
+# change in a step. Sizes of actions are shares of half the action space's width.
+_EXACT_MISS, FITTED_MISS = 0.003, 0.05
+_PROBE, _TOLERATED_ERROR = 0.05, 0.1
+_JACOBIANS, _TRIES_PER_JACOBIAN = 4, 5
+_MOST_ROWS, _STRETCH_ROWS = 4000, 125
+#: A stretch is given up if less than this share of its first rows is fitted.
+_PILOT_ROWS, LEAST_FITTED_SHARE = 16, 0.2
+
+
+class Solved(NamedTuple):
+    """For some rows of the demonstrations: the best actions, their misses, and the simulator steps that all took.
+
+    `sureness` is JᵀJ for Box actions, where J is the slope of the miss. For discrete ones it is 1, or 0 after a tie.
+    """
+
+    rows: np.ndarray
+    actions: np.ndarray
+    misses: np.ndarray
+    sureness: np.ndarray
+    steps: int
+
+
+def recovery_jobs(
+    demos: Transitions, setter: StateSetter, most_steps: int, rng: np.random.Generator
+) -> list[Callable[[Env], Solved]]:
+    """Jobs for the samplers, each for one stretch of an episode, which together take about `most_steps` at most."""
+    assert demos.next_observations is not None
+    changes = (demos.next_observations - demos.observations)[:, setter.columns]
+    scale = np.sqrt(changes.var(axis=0, dtype=float) + 1e-4 * changes.mean(axis=0, dtype=float) ** 2)
+    scale = np.where(scale > 0, scale, scale.max() or 1.0)
+    episodes = np.split(np.arange(len(changes)), np.flatnonzero(np.diff(demos.episodes)) + 1)
+    pieces = [np.array_split(rows, -(-len(rows) // _STRETCH_ROWS)) for rows in episodes]
+    beginnings, others = [each[0] for each in pieces], [rows for each in pieces for rows in each[1:]]
+    # Every episode must get through its beginning, so half of the stretches are beginnings, if there are so many.
+    places = np.concatenate([rng.permutation(len(beginnings)), rng.permutation(len(others))])
+    stretches = beginnings + others
+    stretches = [stretches[index] for index in np.argsort(places, kind="stable")]
+    stretches = stretches[: np.searchsorted(np.cumsum([len(rows) for rows in stretches]), _MOST_ROWS) + 1]
+    steps_per_row = most_steps / sum(map(len, stretches))
+    return [
+        functools.partial(
+            _solve_stretch,
+            setter=setter,
+            rows=rows,
+            pairs=np.stack([demos.observations[rows], demos.next_observations[rows]], axis=1),
+            scale=scale,
+            most_steps=steps_per_row * len(rows),
+            seed=int(rng.integers(2**31)),
+        )
+        for rows in stretches
+    ]
+
+
+def labels_from(solved: Sequence[Solved], demos: Transitions, space: Space) -> tuple[Labels, float]:
+    """The jobs' results as labels, and the share of their rows that were fitted."""
+    rows, actions, misses, sureness = (np.concatenate([part[field] for part in solved]) for field in range(4))
+    fitted = misses < FITTED_MISS
+    if space.kind != "Box":
+        trust = sureness / (1 + (misses / FITTED_MISS) ** 2)
+        return Labels(demos.observations[rows], actions, trust.astype(np.float32)), float(fitted.mean())
+    units = Units.of(space).fitted_to(actions[fitted] if fitted.any() else actions)
+    # Where an action hardly moves the state, as when a joint presses on its limit, a small miss hides a large error.
+    slopes, axes = np.linalg.eigh(sureness * np.outer(units.radius, units.radius))
+    slopes = np.maximum(slopes, 0)
+    doubt = (misses / _TOLERATED_ERROR) ** 2 + 2 * np.median(slopes[:, 0]) + 1e-12
+    trust = (axes * np.sqrt(slopes / (slopes + doubt[:, None]))[:, None, :]) @ axes.transpose(0, 2, 1)
+    labels = Labels(demos.observations[rows], snapped(actions, space, units), trust.astype(np.float32))
+    return labels, float(fitted.mean())
+
+
+class _Trials:
+    """Takes single steps from one demonstrated state, and says how far each lands from the next."""
+
+    def __init__(self, env: Env, setter: StateSetter, scale: np.ndarray, seed: int) -> None:
+        self._env, self._setter, self.steps = env, setter, 0
+        self._scale = scale * np.sqrt(len(scale))
+        self._flatten = env.spaces.observation.flatten_one
+        self._showing, self._ended = self._flatten(env.reset(seed)), False
+        self._last_action: np.ndarray | None = None
+
+    def aim(self, before: np.ndarray, after: np.ndarray) -> None:
+        self._state, self._target = self._setter.aim(self._env, before, self._showing), after
+
+    def __call__(self, action: np.ndarray) -> np.ndarray:
+        """The differences in the columns that show the state. Their norm is the miss."""
+        if self._ended:
+            self._env.reset()
+        self._setter.put(self._env, self._state)
+        observation, _, terminated, truncated = self._env.step(self._env.spaces.action.clip(action[None])[0])
+        self._showing, self._ended, self._last_action = self._flatten(observation), terminated or truncated, action
+        self.steps += 1
+        return np.nan_to_num((self._showing - self._target)[self._setter.columns] / self._scale).clip(-1e6, 1e6)
+
+    def take(self, action: np.ndarray) -> None:
+        """Leave the simulator where this action leads, for the entries of the next state that are not observed."""
+        if action is not self._last_action:
+            self(action)
+
+
+def _solve_stretch(
+    env: Env, setter: StateSetter, rows: np.ndarray, pairs: np.ndarray, scale: np.ndarray, most_steps: float, seed: int
+) -> Solved:
+    space, trials = env.spaces.action, _Trials(env, setter, scale, seed)
+    solve = _solve_box if space.kind == "Box" else _solve_discrete
+    action = np.clip(Units.of(space).centre, space.low, space.high) if space.kind == "Box" else np.array(space.low)
+    found = []
+    for before, after in pairs:
+        trials.aim(before, after)
+        action, miss, sureness = solve(trials, action, space)
+        trials.take(action)
+        found.append((action, miss, sureness))
+        hopeless = len(found) == _PILOT_ROWS and np.mean([row[1] < FITTED_MISS for row in found]) < LEAST_FITTED_SHARE
+        if hopeless or trials.steps >= most_steps:
+            break
+    actions, misses, surenesses = map(np.array, zip(*found))
+    return Solved(rows[: len(found)], actions, misses, surenesses, trials.steps)
+
+
+def _solve_discrete(trials: _Trials, action: np.ndarray, space: Space) -> tuple[np.ndarray, float, float]:
+    """Try every value of one entry at a time, starting from the step before's action."""
+    miss, sureness = float(np.linalg.norm(trials(action))), 1.0
+    for _ in range(min(len(action), 2)):
+        for entry, choices in enumerate(space.choices):
+            others = [action.copy() for _ in range(choices - 1)]
+            for other, value in zip(others, np.setdiff1d(space.low[entry] + np.arange(choices), action[entry])):
+                other[entry] = value
+            misses = np.array([miss, *(np.linalg.norm(trials(other)) for other in others)])
+            action, miss = [action, *others][misses.argmin()], misses.min()
+            if len(action) == 1 and choices > 1 and (misses == miss).all():
+                sureness = 0.0  # no action makes a difference here
+        if miss < _EXACT_MISS:
+            break
+    return action, miss, sureness
+
+
+def _solve_box(trials: _Trials, start: np.ndarray, space: Space) -> tuple[np.ndarray, float, np.ndarray]:
+    """Descend from the step before's action. Contacts make local minima, so the middle gets a try if that fails."""
+    found = _gauss_newton(trials, start, space)
+    middle = np.clip(Units.of(space).centre, space.low, space.high)
+    if found[1] > FITTED_MISS and (start != middle).any():
+        return min(found, _gauss_newton(trials, middle, space), key=lambda result: result[1])
+    return found
+
+
+def _gauss_newton(trials: _Trials, action: np.ndarray, space: Space) -> tuple[np.ndarray, float, np.ndarray]:
+    """Damped steps inside the bounds. Between finite differences, Broyden's update keeps the slope current."""
+    centre, radius = Units.of(space)
+    probes = np.maximum(_PROBE * radius, space.dtype.kind != "f")
+    residual = trials(action)
+    for _ in range(_JACOBIANS):
+        loss = start_loss = residual @ residual
+        nudges = np.where((action > centre) & (action - probes >= space.low), -probes, probes)
+        slope = np.stack([trials(action + nudge) - residual for nudge in np.diag(nudges)], axis=1) / nudges * radius
+        damping = 0.01 * min(loss, (slope**2).sum() / len(action)) + 1e-12
+        for _ in range(_TRIES_PER_JACOBIAN if loss > _EXACT_MISS**2 else 0):
+            bounds = (space.low - action) / radius, (space.high - action) / radius
+            move = _bounded_move(slope, residual, damping, *bounds)
+            expected = residual + slope @ move
+            if expected @ expected > 0.95 * loss:
+                break
+            tried = np.clip(action + move * radius, space.low, space.high)
+            result = trials(tried)
+            slope = slope + np.outer(result - expected, move) / (move @ move)
+            share = result @ result / loss
+            if share >= 1:
+                damping = max(10 * damping, 0.3 * loss)
+                continue
+            action, residual, loss = tried, result, result @ result
+            if loss < _EXACT_MISS**2 or share > 0.7:
+                break
+        if loss < _EXACT_MISS**2 or loss > 0.7 * start_loss:
+            break
+    return action, float(np.sqrt(loss)), slope.T @ slope / np.outer(radius, radius)
+
+
+def _bounded_move(
+    slope: np.ndarray, residual: np.ndarray, damping: float, lowest: np.ndarray, highest: np.ndarray
+) -> np.ndarray:
+    """Minimise ‖residual + slope·move‖² + damping·‖move‖². An entry that meets its bound is held there."""
+    curvature, gradient = slope.T @ slope + damping * np.eye(len(lowest)), slope.T @ residual
+    free = ~(((highest <= 0) & (gradient < 0)) | ((lowest >= 0) & (gradient > 0)))
+    move = np.zeros(len(lowest))
+    while free.any():
+        pull = gradient + curvature[:, ~free] @ move[~free]
+        move[free] = -np.linalg.solve(curvature[free][:, free], pull[free])
+        beyond = (move < lowest) | (move > highest)
+        if not beyond.any():
+            break
+        move, free = np.clip(move, lowest, highest), free & ~beyond
+    return move
