@@ -40,6 +40,7 @@ def test_imitate_defaults_to_optiongan_on_the_bundled_demonstrations(run):
         "config",
         "debug",
         "discriminator",
+        "last_policy",
         "events",
         "plot",
         "policy",

@@ -24,6 +24,7 @@ from irl_lib.settings import flag
 
 #: With the environment's reward in play, nearness cannot say when a run is done, so it takes this many steps.
 _USUAL_STEPS = 400_000
+_FEWEST_STEPS = 4000
 _HELD_ITERATIONS = 3
 #: Steps of judging that the game gets beyond its share, so that a short one can tell when it is done.
 _JUDGING_ALLOWANCE = 30_000
@@ -99,7 +100,15 @@ class HeadStartOptionGAN(OptionGAN):
     def step(self) -> tuple[int, list[Path]]:
         """A piece of the head start, which has no paths, or after that an iteration of the game."""
         with self._watching():
+            if self._too_short:
+                return super().step()
             return self._play() if self._head_start.stage == "done" else self._work_on_head_start()
+
+    @property
+    def _too_short(self) -> bool:
+        """Whether the head start waits for a longer `learn` call, since a single judgement would overrun this one."""
+        plan = self.algo.plan
+        return self._head_start.stage == "untrained" and bool(plan) and plan[1] - plan[0] < _FEWEST_STEPS
 
     def _work_on_head_start(self) -> tuple[int, list[Path]]:
         algo, head_start = self.algo, self._head_start
@@ -177,7 +186,7 @@ class HeadStartOptionGAN(OptionGAN):
             judge.settle(algo.policy)
         if self._held == 0 and not (self._open_ended and self._verdict):
             stale = self._open_ended and algo.total_timesteps >= self._gained_at + self._patience()
-            super()._judge_if_due(last or stale)
+            super()._judge_if_due(stale or (last and not judge.content))
             assert judge.nearness is not None
             if judge.nearness < self._mark - np.clip(self._mark / 10, *_GAINS):
                 self._gained_at, self._mark = algo.total_timesteps, judge.nearness
@@ -193,7 +202,9 @@ class HeadStartOptionGAN(OptionGAN):
         return self._open_ended and 0 < self._verdict_iteration <= self.algo.iteration
 
     def _finish_learning(self) -> None:
-        if not self._played and self.algo.total_timesteps >= self.algo.plan[1]:
+        if self._too_short:
+            self._say(f"With fewer than {_FEWEST_STEPS:,} steps, the game is played with no head start and no judge.")
+        elif not self._played and self.algo.total_timesteps >= self.algo.plan[1]:
             self._play()  # a run has a trained discriminator, even if the head start took all its steps
         super()._finish_learning()
 
