@@ -28,7 +28,9 @@ def test_every_link_leads_somewhere():
                 assert f"# {anchor.replace('-', ' ')}" in path.read_text(encoding="utf-8").lower().replace("`", "")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/environments.md", "docs/extending.md", "docs/algorithms.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/environments.md", "docs/queues.md", "docs/extending.md", "docs/algorithms.md"]
+)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from irl_lib import moved
 from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.learner import Learner
 from irl_lib.algos.imitation.adversarial import AdversarialTrainer
 from irl_lib.algos.imitation.bc import BC
 from irl_lib.algos.imitation.bco import BCO
@@ -40,6 +41,7 @@ __all__ = [
     "CuriosityTrainer",
     "HeadStartOptionGAN",
     "Imitator",
+    "Learner",
     "Method",
     "OffPolicyAlgorithm",
     "OnPolicyAlgorithm",

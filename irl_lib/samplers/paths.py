@@ -6,6 +6,8 @@ from typing import Any, Dict, Iterable
 
 import numpy as np
 
+from irl_lib.envs.spaces import Spaces, as_rows
+from irl_lib.errors import UsageError
 from irl_lib.policies.value import ValueFunction
 
 Path = Dict[str, Any]
@@ -19,6 +21,35 @@ def concatenate(paths: Iterable[Path], key: str) -> np.ndarray:
 def reported_rewards(path: Path) -> np.ndarray:
     """The environment's own rewards, also where a discriminator or a `LearnedRewardWrapper` has replaced them."""
     return next(path[key] for key in ("reported_rewards", "true_rewards", "raw_rewards", "rewards") if key in path)
+
+
+def complete_paths(paths: list[Path], spaces: Spaces) -> list[Path]:
+    """Add what the research code's paths lack, in place. Such a path is one whole episode.
+
+    What followed its last observation is unknown, so that observation stands in for it.
+    Its `terminated` is also true at the time limit, which is a truncation here.
+    """
+    for number, path in enumerate(paths):
+        missing = [name for name in ("observations", "actions") if name not in path]
+        if missing or not len(path["observations"]):
+            raise UsageError(f"Path {number} has no {' and no '.join(missing or ['steps'])}.")
+        steps = len(path["observations"])
+        for name in ("actions", "rewards", "raw_rewards"):
+            if name in path:
+                path[name] = np.asarray(path[name])
+        if "next_observations" not in path:
+            rows = path["observations"]
+            if not (isinstance(rows, np.ndarray) and rows.shape[1:] == (spaces.observation.size,)):
+                rows = np.array([spaces.observation.flatten_one(value) for value in rows])
+            path["observations"] = rows = as_rows(rows) if rows.dtype == np.float64 else rows
+            path["next_observations"] = np.concatenate([rows[1:], rows[-1:]])
+        path.setdefault("timesteps", np.arange(steps))
+        if "truncated" not in path:
+            path["terminated"] = bool(path.get("terminated")) and bool(
+                path["timesteps"][-1] + 1 < spaces.max_pathlength
+            )
+            path["truncated"] = not path["terminated"]
+    return paths
 
 
 def split(values: np.ndarray, paths: list[Path]) -> list[np.ndarray]:

@@ -108,6 +108,8 @@ class SamplerPool:
         self.max_restarts = max_restarts
         self.log_info = log_info
         self.make_sampler = make_sampler
+        #: The samplers' policy while a script drives them by hand, so that it may differ from the learner's.
+        self.held_policy: Policy | None = None
         self._seed = seed
         self._starts = 0
         self._log = log
@@ -122,21 +124,24 @@ class SamplerPool:
         self._deaths: dict[int, list[float]] = collections.defaultdict(list)
 
     @property
-    def _size(self) -> int:
+    def size(self) -> int:
+        """How many samplers there are."""
         return self.workers or self.inline_samplers
 
     @property
     def idle(self) -> list[int]:
         """The samplers that owe no result."""
-        return [index for index in range(self._size) if index not in self._under_way]
+        return [index for index in range(self.size) if index not in self._under_way]
 
     def submit(self, policy: Policy, timesteps: int, whole_episodes: bool) -> None:
         """Start sampling a batch, unless that very batch is under way."""
+        if policy is not self.held_policy:
+            self.held_policy = None
         state = policy.get_state()
         request = {"steps": -(-timesteps // self.n_envs), "whole_episodes": whole_episodes}
         if self._pending and self._pending[1] == request and _same(self._pending[0], state):
             return
-        self._start(policy)
+        self.start(policy)
         state = copy.deepcopy(state)
         tasks = [
             SamplingTask(SamplingTask.PUT_PARAMS_CODE, {"weights": state}),
@@ -157,8 +162,8 @@ class SamplerPool:
 
     def submit_to(self, index: int, task: SamplingTask, policy: Policy) -> None:
         """Give one sampler a task, in place of any that it has. A sampler that must start gets a copy of `policy`."""
-        self._pending = None
-        self._start(policy).submit_to(index, task)
+        self._pending = self.held_policy = None
+        self.start(policy).submit_to(index, task)
         self._under_way[index] = [task]
 
     def collect_any(self) -> tuple[int, Any]:
@@ -177,11 +182,11 @@ class SamplerPool:
         which has no spare, starts a new episode. A sampler that must start gets a copy of `policy`.
         """
         if self.transport is None:
-            self._start(policy)
+            self.start(policy)
             self._started_for_jobs = True
         self.collect_jobs()
         tasks = [SamplingTask("run_job", {"job": job}) for job in jobs]
-        self._jobs = [self.enqueue(number % self._size, task) for number, task in enumerate(tasks)]
+        self._jobs = [self.enqueue(number % self.size, task) for number, task in enumerate(tasks)]
 
     def collect_jobs(self) -> list[Any]:
         """Wait for the submitted jobs, and return their results in order."""
@@ -209,6 +214,8 @@ class SamplerPool:
 
     def broadcast(self, task: SamplingTask) -> None:
         """Give a task to each running sampler. What is under way is dropped, and all count as idle."""
+        if self.held_policy and task.code in (SamplingTask.SET_EXTERNAL_POLICY_VALUES, SamplingTask.REBUILD_NET):
+            Sampler(self.source, self.held_policy)(task)
         self._pending, self._under_way = None, {}
         if self.transport:
             self.transport.submit(task)
@@ -232,17 +239,17 @@ class SamplerPool:
         if transport:
             transport.close()
 
-    def _start(self, policy: Policy) -> Transport:
+    def start(self, policy: Policy) -> Transport:
+        """Start the samplers with copies of `policy`, unless they are running."""
         self._policy = policy
         if self._started_for_jobs:
             # The learner may sample with a wrapper around the policy that the jobs came with.
             self._started_for_jobs = False
-            for index in range(self._size):
-                self.submit_to(index, SamplingTask("put_policy", {"policy": copy.deepcopy(policy)}), policy)
-            self._under_way = {}
+            for index in range(self.size):
+                self.start(policy).submit_to(index, SamplingTask("put_policy", {"policy": copy.deepcopy(policy)}))
         if self.transport is None:
             self._starts += 1
-            samplers = [self._new_sampler(index) for index in range(self._size)]
+            samplers = [self._new_sampler(index) for index in range(self.size)]
             ranks = mpi.sampler_ranks()
             # workers=0 is a choice, but an instance may have been passed without a thought.
             if self.workers < ranks and (self.workers or self.source.is_instance):
@@ -256,7 +263,7 @@ class SamplerPool:
     def _shares(self) -> list[list[int]]:
         """The numbers of each sampler's environments."""
         groups = np.arange(self.n_envs).reshape(self.most_samplers, -1)
-        return [share.ravel().tolist() for share in np.array_split(groups, self._size)]
+        return [share.ravel().tolist() for share in np.array_split(groups, self.size)]
 
     def _new_sampler(self, index: int) -> Sampler:
         share = self._shares()[index]

@@ -1,5 +1,5 @@
 """Task codes, and the transports that carry tasks to workers."""
 
-from irl_lib.workers.tasks import LearnerResult, LearnerTask, SamplingResult, SamplingTask
+from irl_lib.workers.tasks import LearnerResult, LearnerTask, LearnFromPathsTask, SamplingResult, SamplingTask
 
-__all__ = ["LearnerResult", "LearnerTask", "SamplingResult", "SamplingTask"]
+__all__ = ["LearnFromPathsTask", "LearnerResult", "LearnerTask", "SamplingResult", "SamplingTask"]

@@ -34,6 +34,7 @@ from irl_lib.policies import (
 from irl_lib.samplers.evaluation import check_same_spaces, evaluate_policy
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.pool import DEFAULT_ENVS, SamplerPool
+from irl_lib.samplers.sampler import Sampler
 from irl_lib.samplers.statistics import EpisodeTracker, batch_statistics
 from irl_lib.settings import Part, above_zero, argument, count, from_file, number, optional, positive
 from irl_lib.settings.kinds import MOST_ENVS, names
@@ -126,6 +127,11 @@ class Algorithm(Model, Part):
     is_usual: ClassVar[bool] = False
     #: What `preset="paper"` sets, for the parts `algo`, `policy` and `value_function`.
     paper: ClassVar[Parts] = {}
+
+    #: The workers. A subclass of either adds task codes, as docs/queues.md shows.
+    sampler_class: ClassVar[type[Sampler]] = Sampler
+    learner_class: ClassVar[type[Learner]] = Learner
+    _own_learner: Learner | None = None
 
     #: What the training loop counts. The rest of a checkpoint is what the learner changes.
     counters: ClassVar[tuple[str, ...]] = (
@@ -236,8 +242,10 @@ class Algorithm(Model, Part):
         """The pool, which starts its workers at the first batch."""
         workers = mpi.sampler_ranks() if self.workers is None else self.workers
         n_envs = self.n_envs or (None if source.is_instance or source.is_vector else max(self.default_envs(), workers))
-        limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts}
-        return SamplerPool(source, n_envs, self.workers, self.seed, self.logger.log, log_info=self.log_info, **limits)
+        limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts, "log_info": self.log_info}
+        return SamplerPool(
+            source, n_envs, self.workers, self.seed, self.logger.log, make_sampler=self.sampler_class, **limits
+        )
 
     def check_policy(self, policy: Policy) -> None:
         """Refuse a sized policy that this learner cannot train."""
@@ -363,11 +371,21 @@ class Algorithm(Model, Part):
                 self.best_return = result["mean_return"]
                 self._best_state = copy.deepcopy(self.trained_policy.get_state())
         elapsed = time.perf_counter() - self._started
-        self.logger.record_all({**row, "ElapsedSeconds": elapsed, **stats, **self.logger.take_row()})
+        self._write_row({**row, "ElapsedSeconds": elapsed, **stats})
+
+    def _write_row(self, row: dict[str, Any]) -> None:
+        self.logger.record_all({**row, **self.logger.take_row()})
         self.logger.dump_tabular()
 
     def _ask_learner(self, code: str, **extra_params: Any) -> LearnerResult:
-        return Learner(self)(LearnerTask(code, extra_params))
+        return self._learner_worker()(LearnerTask(code, extra_params))
+
+    def _learner_worker(self) -> Learner:
+        # A subclass may have state. The plain one is not kept, since it would keep a dropped model's processes alive.
+        if self.learner_class is Learner:
+            return Learner(self)
+        self._own_learner = self._own_learner or self.learner_class(self)
+        return self._own_learner
 
     @contextlib.contextmanager
     def budget(self, steps: int | None) -> Iterator[None]:
@@ -400,6 +418,7 @@ class Algorithm(Model, Part):
     def set_param_values(self, values: np.ndarray) -> None:
         """Give the policy weights from `get_param_values`."""
         self._ask_learner(LearnerTask.PUT_PARAMS_CODE, weights=values)
+        self.samplers.held_policy = None
         self._trained_gate = TrainedGate()
 
     def set_external_parameters(self, values: Any) -> None:

@@ -19,8 +19,9 @@ from irl_lib.optim.schedules import final_decay
 from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.base import Policy
 from irl_lib.policies.convolutional import ConvolutionalPolicy
-from irl_lib.samplers.paths import Path, concatenate
+from irl_lib.samplers.paths import Path, complete_paths, concatenate
 from irl_lib.samplers.pool import SamplerPool
+from irl_lib.samplers.sampler import Sampler
 from irl_lib.settings import above_zero, count, flag, number, optional, positive
 from irl_lib.settings.kinds import MOST_BATCH_ROWS, MOST_ENVS
 from irl_lib.workers import mpi
@@ -116,7 +117,9 @@ class A3C(Algorithm):
             )
         pool.workers, pool.inline_samplers = pool.workers and actors, actors
         mpi.check_ranks(pool.workers)
-        pool.make_sampler = lambda *arguments: Actor(self._briefing, *arguments)
+        # A user's sampler brings its task codes to the actor.
+        actor = Actor if self.sampler_class is Sampler else type("Actor", (self.sampler_class, Actor), {})
+        pool.make_sampler = lambda *arguments: actor(self._briefing, *arguments)
         return pool
 
     def check_policy(self, policy: Policy) -> None:
@@ -169,6 +172,7 @@ class A3C(Algorithm):
                 paths, steps, updates = self._run_actors(self.timesteps_per_batch, paths_processor)
                 passes -= 1
             else:
+                paths = complete_paths(paths, self.spaces)
                 steps, updates = sum(len(path["observations"]) for path in paths), []
                 paths = (paths_processor(paths) or paths) if paths_processor else paths
             for _ in range(passes):

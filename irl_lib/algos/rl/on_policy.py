@@ -6,10 +6,10 @@ import concurrent.futures
 import contextlib
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 
-from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.learner import Learner
 from irl_lib.algos.core.model import settings_of
 from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.core.queues import WithQueues
 from irl_lib.algos.core.reward_source import RewardSource
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.envs.spaces import Spaces
@@ -20,7 +20,7 @@ from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.nn.params import with_prefix
 from irl_lib.policies import KfacValueFunction, MLPConstrainedValueFunction, MLPValueFunction, Policy, ValueFunction
 from irl_lib.samplers.faults import check_rewards
-from irl_lib.samplers.paths import Path, concatenate
+from irl_lib.samplers.paths import Path, complete_paths, concatenate
 from irl_lib.settings import argument, count, flag, number
 from irl_lib.settings.kinds import MOST_BATCH_ROWS
 from irl_lib.state import restore
@@ -48,7 +48,7 @@ _WHOLE_EPISODE_ENVS = 5
 _LEARNER_FIELDS = ("baseline", "advantage", "returns", "lambda_returns")
 
 
-class OnPolicyAlgorithm(Algorithm):
+class OnPolicyAlgorithm(WithQueues):
     """A learner that updates on each fresh batch. A subclass writes `learn_paths`, and may write `build_learner`.
 
     It then saves, loads, resumes, takes any learned reward, and runs as `--algo` with its class's name.
@@ -170,6 +170,10 @@ class OnPolicyAlgorithm(Algorithm):
             self._train(batch, train_steps)
             return self.end_iteration()
 
+    def _step_on(self, paths: list[Path], train_steps: int) -> None:
+        """An iteration for the queue of tasks. It skips a subclass's `step`, which may be what has queued it."""
+        OnPolicyAlgorithm.step(self, paths, train_steps=train_steps)
+
     def batches(self, reward: RewardSource) -> Iterator[list[Path]]:
         self.begin_iteration()
         yield self._take_batch(None, learned_reward=True)
@@ -188,7 +192,7 @@ class OnPolicyAlgorithm(Algorithm):
 
     def _take_batch(self, given: list[Path] | None, learned_reward: bool) -> list[Path]:
         self._sampled, self._has_learned_reward = given is None, learned_reward
-        batch = self._sample() if given is None else given
+        batch = self._sample() if given is None else complete_paths(given, self.spaces)
         self._batch_steps = sum(len(path["observations"]) for path in batch)
         return batch
 
@@ -212,7 +216,7 @@ class OnPolicyAlgorithm(Algorithm):
         check_rewards(paths, self.iteration + 1)
         sent, self._sent_settings = self._sent_settings, self.get_settings()
         changed = [name for name, value in self._sent_settings.items() if value is not sent.get(name)]
-        hidden = ("true_rewards", *_LEARNER_FIELDS)
+        hidden = ("true_rewards", "reported_rewards", *_LEARNER_FIELDS)
         result = self._ask_learner(
             LearnerTask.LEARN_PATHS,
             paths=[{name: value for name, value in path.items() if name not in hidden} for path in paths],
@@ -224,24 +228,27 @@ class OnPolicyAlgorithm(Algorithm):
         return result.stats
 
     def _ask_learner(self, code: str, **extra_params: Any) -> LearnerResult:
-        task = LearnerTask(code, extra_params)
+        self._wait_for_queued_tasks()
+        task, is_ours = LearnerTask(code, extra_params), hasattr(Learner, f"on_{code}")
         # Before the first update there is no need to start a process, which would miss later changes to this object.
-        apart = self.learner_process and can_start_processes() and (self._learner or code == LearnerTask.LEARN_PATHS)
-        if not apart:
+        needed = self._learner or code == LearnerTask.LEARN_PATHS or not is_ours
+        if not (self.learner_process and can_start_processes() and needed):
             return super()._ask_learner(code, **extra_params)
-        self._learner = learner = self._learner or ProcessTransport([Learner(self)], "Learner")
+        self._learner = learner = self._learner or ProcessTransport([self._learner_worker()], "Learner")
         try:
             # Whatever was done to the policy here counts there too, as it does inline.
             learner.submit(LearnerTask(LearnerTask.PUT_PARAMS_CODE, {"weights": self.policy.get_state()}))
             (result,) = learner.call(task)
+            (latest,) = [result] if is_ours else learner.call(LearnerTask(LearnerTask.GET_PARAMS_CODE))
         except Exception:
             self._learner = None
             learner.close()
             raise
-        self.policy.set_state(result.policy)
+        self.policy.set_state(latest.policy)
         return result
 
     def fetch_state(self) -> None:
+        self._wait_for_queued_tasks()
         if self._learner:
             restore(self, self._ask_learner(LearnerTask.GET_PARAMS_CODE, with_state=True).stats)
 
@@ -252,7 +259,8 @@ class OnPolicyAlgorithm(Algorithm):
 
     def __getstate__(self) -> dict[str, Any]:
         """What goes to a learner process: everything but the means to sample and write."""
-        left_behind = dict.fromkeys(("samplers", "after_update", "before_row", "_learner", "_unlogged"))
+        hooks = ("after_update", "before_row", "_write_row")
+        left_behind = dict.fromkeys(("samplers", "_learner", "_queues", "_unlogged", *hooks))
         return {**vars(self), **left_behind, "logger": TrainingLogger(), "_trained_gate": type(self._trained_gate)()}
 
     def get_config(self) -> dict[str, Any]:
@@ -264,6 +272,11 @@ class OnPolicyAlgorithm(Algorithm):
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
             stack.callback(super().close)
+            self._end_learner()
+
+    def _end_learner(self) -> None:
+        self._wait_for_queued_tasks()
+        with contextlib.ExitStack() as stack:
             if self._learner:
                 stack.callback(self._learner.close)
                 stack.callback(setattr, self, "_learner", None)

@@ -1,0 +1,123 @@
+"""The queues through which a script of the research code drives a learner and its samplers."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import copy
+import threading
+from typing import Any
+
+from irl_lib.algos.core.algorithm import Algorithm
+from irl_lib.algos.core.learner import Learner
+from irl_lib.samplers.paths import Path
+from irl_lib.samplers.rollouts import Rollouts
+from irl_lib.workers.queues import ResultQueue, Started, TaskQueue, finished
+from irl_lib.workers.tasks import LearnerResult, LearnerTask
+
+
+class WithQueues(Algorithm):
+    """Gives a learner `rollouts`, `learner_tasks` and `learner_results`. Nothing is made until one of them is used."""
+
+    _queues: LearnerQueues | None = None
+
+    @property
+    def rollouts(self) -> Rollouts:
+        """The samplers: `rollout()` gives a batch of paths, and `set_policy_weights` sends them weights."""
+        return self._open_queues().rollouts
+
+    @property
+    def learner_tasks(self) -> TaskQueue:
+        """The queue of `LearnerTask`s, with `put` and `join`."""
+        return self._open_queues().tasks
+
+    @property
+    def learner_results(self) -> ResultQueue:
+        """The queue of the learner's answers, with `get`."""
+        return self._open_queues().tasks.results
+
+    def _open_queues(self) -> LearnerQueues:
+        self._queues = self._queues or LearnerQueues(self)
+        return self._queues
+
+    def _wait_for_queued_tasks(self) -> None:
+        """Call this before talking to the learner directly, so that it gets its tasks in the order of the program."""
+        if self._queues:
+            self._queues.wait()
+
+    def begin_iteration(self) -> None:
+        self._wait_for_queued_tasks()
+        super().begin_iteration()
+
+    def _write_row(self, row: dict[str, Any]) -> None:
+        self.samplers.held_policy = None  # the learner's own iteration brings the samplers up to date
+        super()._write_row(row)
+
+
+class LearnerQueues:
+    """Does each queued task by the learner's ordinary methods.
+
+    With `learner_process` a thread waits for the process, so that the script can work meanwhile.
+    """
+
+    def __init__(self, algo: Any) -> None:
+        self._algo = algo
+        self.rollouts = Rollouts(algo)
+        self.tasks = TaskQueue(self._start)
+        self._last: threading.Thread | None = None
+        self._own = threading.local()
+
+    def wait(self) -> None:
+        """Wait until the queued tasks have run, unless one of them is the caller."""
+        if self._last and not hasattr(self._own, "is_running_a_task"):
+            self._last.join()
+
+    def _start(self, task: Any) -> Started:
+        if task.code != LearnerTask.GET_PARAMS_CODE:
+            self.rollouts.hold()
+        arguments = Learner.arguments(task)
+        if task.code == LearnerTask.LEARN_PATHS:
+            # The learner adds fields, and the script may go on to replace some.
+            arguments["paths"] = [dict(path) for path in arguments["paths"]]
+        if not self._algo.learner_process:
+            return finished(self._do(task.code, arguments))
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self._last = threading.Thread(target=self._do_after, args=(self._last, future, task.code, arguments))
+        self._last.daemon = True
+        self._last.start()
+        return Started(lambda timeout: bool(concurrent.futures.wait([future], timeout).done), future.result)
+
+    def _do_after(self, earlier: threading.Thread | None, future: Any, code: str, arguments: dict[str, Any]) -> None:
+        self._own.is_running_a_task = True
+        if earlier:
+            earlier.join()
+        try:
+            future.set_result(self._do(code, arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    def _do(self, code: str, arguments: dict[str, Any]) -> Any:
+        algo = self._algo
+        if code == LearnerTask.KILL_CODE:
+            return algo._end_learner()
+        if code == LearnerTask.LEARN_PATHS:
+            return self._learn(**arguments)
+        if code == LearnerTask.ADJUST_MAX_KL:
+            algo.change_setting("max_kl", arguments["max_kl"])  # the next update takes it to a learner process
+            return None
+        if code in (LearnerTask.SET_EXTERNAL_POLICY_VALUES, LearnerTask.REBUILD_NET):
+            with algo._trained_gate.changing(algo.policy, algo.has_trained):
+                answer = algo._ask_learner(code, **arguments)
+        else:
+            answer = algo._ask_learner(code, **arguments)
+        return None if code in Learner.unanswered else copy.deepcopy(answer)
+
+    def _learn(self, paths: list[Path], train_steps: int = 1) -> LearnerResult:
+        """An iteration on these paths, whose row of the log goes to the script."""
+        algo, rows, given = self._algo, [], [set(path) for path in paths]
+        algo._write_row = rows.append
+        try:
+            algo._step_on(paths, train_steps)
+        finally:
+            del algo._write_row
+        added = [{name: path[name] for name in path.keys() - names} for path, names in zip(paths, given)]
+        return LearnerResult(copy.deepcopy(algo.policy.get_state()), rows[0], added)
