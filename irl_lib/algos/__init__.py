@@ -10,6 +10,7 @@ from irl_lib.algos.imitation.bc import BC
 from irl_lib.algos.imitation.bco import BCO
 from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
+from irl_lib.algos.imitation.dagger import DAgger
 from irl_lib.algos.imitation.imitate import HeadStartOptionGAN
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, Method, OptionGAN
@@ -39,6 +40,7 @@ __all__ = [
     "Cloner",
     "Curiosity",
     "CuriosityTrainer",
+    "DAgger",
     "HeadStartOptionGAN",
     "Imitator",
     "Learner",

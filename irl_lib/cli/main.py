@@ -71,6 +71,9 @@ def _join_mpi() -> None:
 def _run(args: argparse.Namespace) -> None:
     from irl_lib.envs.source import import_module
 
+    expert = getattr(args, "expert", None) or ""
+    if ":" in expert and not os.path.exists(expert):
+        args.modules.append(expert.partition(":")[0])
     if args.modules or ":" in (args.env or ""):
         sys.path.insert(0, os.getcwd())  # as `python -m` does
     # A module that prints must not spoil the output of --json.

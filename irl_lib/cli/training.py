@@ -25,6 +25,7 @@ def _add_common(parser: argparse.ArgumentParser, usual_steps: str = f"{DEFAULT_S
     seeds.add_argument("--seeds", nargs="+", metavar="LIST", help="such as 0,1,2 or 0-4: a run each, in OUT/seed-N")
     add("--workers", type=whole_number, metavar="W", help="sampler processes; 0 runs inline (default: one per core)")
     add("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
+    add("--init", metavar="RUN", help="start from this run's policy")
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--preset", choices=["paper"], help="the settings of the research code")
     start.add_argument("--config", metavar="FILE", help="start from an earlier run's config.json")
@@ -46,6 +47,7 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ignore-actions", action="store_true", help="do not use the demonstrations' own actions")
     parser.add_argument("--no-resets", action="store_true", help="never put the simulator into a demonstrated state")
     _add_common(parser, f"until it is done, or with most methods {DEFAULT_STEPS:,}")
+    parser.add_argument("--expert", metavar="EXPERT", help="whom dagger asks: a run, or module:function")
     add_demo_options(parser)
 
 
@@ -73,8 +75,16 @@ def run(args: argparse.Namespace) -> None:
 
     flags = {name: getattr(args, name) for name in ("algo", "seed", "workers") if getattr(args, name) is not None}
     settings = _merged(config.get("settings", {}), {**_changes(args), **flags})
-    _refuse_arguments(args, settings, "experts", "preset")
-    experts = _load_experts(args, config, env, notes) if args.command == "imitate" else None
+    _refuse_arguments(args, settings, "experts", "preset", "init")
+    init = args.init or config.get("init")
+    if init:
+        # The earlier run decides what the policy is.
+        chosen = _changes(args)
+        settings = {key: value for key, value in settings.items() if key in chosen or key.split(".")[0] != "policy"}
+        settings["init"] = notes["init"] = init
+    if getattr(args, "expert", None):
+        settings["expert"] = args.expert
+    experts = _load_experts(args, config, env, notes) if _has_demos(args, config, settings) else None
     maker = HEAD_START if _has_head_start(args, config) else method
     if maker == HEAD_START:
         settings.update({"resets": False} if args.no_resets else {})
@@ -96,6 +106,12 @@ def _has_head_start(args: argparse.Namespace, config: dict[str, Any]) -> bool:
         raise UsageError(f"{args.config} holds the settings of 'irl-lib imitate' with no --method, so leave that out.")
     changes = _changes(args)
     return not (args.method or args.preset or changes.get("warm_start") or changes.get("trainer.warm_start"))
+
+
+def _has_demos(args: argparse.Namespace, config: dict[str, Any], settings: dict[str, Any]) -> bool:
+    """A method with an expert to ask gets only the demonstrations that the user names."""
+    asks = {"expert", "trainer.expert"} & settings.keys()
+    return args.command == "imitate" and bool(not asks or args.demos or config.get("demos"))
 
 
 def _method_class(method: str) -> Any:

@@ -62,10 +62,17 @@ def to_transitions(paths: Any, spaces: Spaces, *, need_actions: bool, need_next:
         episode_lengths=np.array([episode_length(path) for path in paths]),
         terminated=np.array([path["terminated"] for path in paths]),
         truncated=np.array([path["truncated"] for path in paths]),
-        mean_return=mean_return(paths),
+        mean_return=mean_return([_within(path, spaces.max_pathlength) for path in paths]),
         warnings=notes,
         episodes=np.repeat(np.arange(len(steps)), [len(path["observations"]) for path in steps]),
     )
+
+
+def _within(path: Path, limit: int) -> Path:
+    """The path with the rewards of its first `limit` steps alone, since a learner's episode ends there."""
+    if "rewards" not in path or path["timesteps"][-1] < limit:
+        return path
+    return {"rewards": path["rewards"][path["timesteps"] < limit]}
 
 
 def _fit(path: Path, spaces: Spaces, need_actions: bool, need_next: bool) -> Path:

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from irl_lib.demos.transitions import to_transitions
 from irl_lib.envs.spaces import Space, Spaces
 from irl_lib.errors import DemonstrationError
+from tests.toys import POINT
 
 PLANE, UNIT = Box(-10, 10, (2,)), Box(-1, 1, (1,))
 ROWS = np.arange(6.0).reshape(3, 2)
@@ -108,3 +109,8 @@ def test_bad_actions_matter_only_to_a_method_that_needs_them():
 def test_a_misfit_is_refused_with_the_file_and_the_cause(path, options, cause):
     with pytest.raises(DemonstrationError, match=f"^mine.npz: .*{cause}"):
         convert([{**path, "source": "mine.npz"}], **options)
+
+
+def test_the_experts_return_is_taken_over_the_steps_that_a_learner_gets():
+    paths = [{"observations": np.arange(60.0).reshape(30, 2), "rewards": np.ones(30)}]
+    assert to_transitions(paths, POINT, need_actions=False, need_next=False).mean_return == POINT.max_pathlength

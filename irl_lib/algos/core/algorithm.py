@@ -14,11 +14,13 @@ from irl_lib.algos.core.learner import Learner
 from irl_lib.algos.core.model import Model, class_in, settings_of
 from irl_lib.algos.core.presets import Parts, preset_for, preset_settings
 from irl_lib.algos.core.reward_source import RewardSource
+from irl_lib.algos.core.starting import starting_policy
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.core.trained_gate import TrainedGate
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Space, Spaces
+from irl_lib.errors import UsageError
 from irl_lib.logger import TrainingLogger
 from irl_lib.nn.graph import device_setting, use_device
 from irl_lib.nn.ops import Arrays
@@ -66,6 +68,7 @@ class Algorithm(Model, Part):
         policy: by default the first of `policy_classes` that serves the environment's spaces.
         env_kwargs: arguments for the environment.
         preset: "paper" for the values of the research code.
+        init: a run's folder, a model or a policy to start from. The new policy is a copy of it, with its filter.
     """
 
     if TYPE_CHECKING:
@@ -73,6 +76,7 @@ class Algorithm(Model, Part):
         policy: Policy = argument(default=None, kw_only=False)
         env_kwargs: dict[str, Any] | None = argument(default=None)
         preset: str | None = argument(default=None)
+        init: Any = argument(default=None)
 
     seed: int = count(0, least=0, doc="Fixes the first weights, the environments' starts and all noise.")
     n_envs: int | None = optional(
@@ -147,8 +151,13 @@ class Algorithm(Model, Part):
         *,
         env_kwargs: dict[str, Any] | None = None,
         preset: str | None = None,
+        init: Any = None,
         **settings: Any,
     ) -> None:
+        if init is not None:
+            if policy:
+                raise UsageError("init gives the policy, so leave out policy.")
+            policy = starting_policy(init)
         usual_limit = self.declared_settings()["max_pathlength"].default
         source = source_for(
             env, env_kwargs, settings.get("max_pathlength", settings.get("max_path_length", usual_limit))

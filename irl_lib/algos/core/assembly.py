@@ -7,6 +7,7 @@ from typing import Any
 from irl_lib.algos.core.algorithm import Algorithm, source_for
 from irl_lib.algos.core.model import class_in
 from irl_lib.algos.core.presets import preset_for, preset_settings
+from irl_lib.algos.core.starting import starting_policy, with_options
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy, ValueFunction
@@ -55,6 +56,11 @@ class Assembly:
             if "algo" in settings or env_kwargs:
                 raise UsageError("A learner that is already made has its environment. Leave out algo and env_kwargs.")
             settings["algo"] = env
+        self._init = settings.pop("init", None)
+        if self._init is not None:
+            if "policy" in settings:
+                raise UsageError("init gives the policy, so leave out policy.")
+            settings["policy"] = starting_policy(self._init)
         for part in _FAMILIES:
             if part in settings and (part != "discriminator" or part in self._classes):
                 self._take_part(part, settings.pop(part))
@@ -76,6 +82,8 @@ class Assembly:
             if "." not in key and len(self._classes) > 1:
                 self._routes.append(f"{key} goes to {' and '.join(owners)}")
         self._match_options()
+        if self._init is not None:
+            self._give_options()
         #: What the preset added, by `part.name`.
         self.preset_values: dict[str, Any] = {}
         classes = {**self._classes, **{part: type(made) for part, made in self._made.items()}}
@@ -141,6 +149,18 @@ class Assembly:
             if options and other in self._classes and "num_options" in self._classes[other].declared_settings():
                 self.settings[other].setdefault("num_options", options)
 
+    def _give_options(self) -> None:
+        """A plain policy that starts a method with a gate becomes as many equal options."""
+        reward = self._class_of("discriminator")
+        if reward and "num_options" in reward.declared_settings():
+            given = (
+                vars(self._made["discriminator"]) if "discriminator" in self._made else self.settings["discriminator"]
+            )
+            setting = reward.declared_settings()["num_options"]
+            options = setting.check("num_options", given.get("num_options", setting.default))
+            gated_class = self._classes["algo"].default_policy(self._source.spaces, gated=True)
+            self._made["policy"] = with_options(self._made["policy"], gated_class, options)
+
     def _owners(self, key: str) -> list[str]:
         owners = _owners(self._classes, key, self._share)
         if owners:
@@ -148,6 +168,8 @@ class Assembly:
         prefix, _, name = key.rpartition(".")
         for part, made in self._made.items():
             if prefix in ("", part) and name in made.declared_settings():
+                if part == "policy" and self._init is not None:
+                    raise UsageError(f"The policy that init gives keeps its settings, so leave out {key}.")
                 raise UsageError(f"The {part} is already made, so give {name} to {type(made).__name__}.")
         known = [f"{part}.{name}" for part, each in self._classes.items() for name in each.declared_settings()]
         bare = [*self._classes.keys() & _FAMILIES.keys(), *(name.partition(".")[2] for name in known)]
@@ -198,6 +220,7 @@ def describe_parts(classes: dict[str, Any]) -> dict[str, Setting]:
         for part, each in classes.items()
         if part in _FAMILIES
     }
+    described["init"] = described["algo"]._replace(doc="A run's folder, a model or a policy to start from (--init).")
     declared = {part: each.declared_settings() for part, each in classes.items()}
     for part, settings in declared.items():
         for name, setting in settings.items():

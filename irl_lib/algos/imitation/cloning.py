@@ -61,7 +61,7 @@ class Cloner:
 
     Args:
         policy: a sized policy, whose weights and observation filter it sets.
-        demos: the rows to fit, with `observations` and `actions`. `add` takes more.
+        demos: the rows to fit, with `observations` and `actions`, or None. `add` takes more.
         settings: an object with the settings of `CloningSettings`, such as an `Imitator`.
         seed: fixes the held-out rows and the minibatches.
     """
@@ -78,9 +78,12 @@ class Cloner:
         "held_out",
     )
 
-    def __init__(self, policy: Policy, demos: Transitions, settings: CloningSettings, seed: int) -> None:
+    def __init__(self, policy: Policy, demos: Transitions | None, settings: CloningSettings, seed: int) -> None:
         self.policy, self._settings = policy, settings
         space = policy.spaces.action
+        if demos is None:
+            no_rows = np.zeros((0, policy.spaces.observation.size), policy.row_dtype)
+            demos = Transitions(no_rows, None, np.zeros((0, space.low.size), space.dtype), *[np.zeros(0)] * 3, None, [])
         self._box = space.kind == "Box"
         if not self._box:
             settings.refuse_changed(["clone_min_std"], f"Box actions, and the environment has {space}")
@@ -90,7 +93,7 @@ class Cloner:
         self._observations = demos.observations
         # Whole numbers in a Box are fitted as real ones.
         actions = np.asarray(demos.actions, np.float32 if self._box else None)
-        self._actions = actions.reshape(len(demos.observations), -1)
+        self._actions = actions.reshape(len(demos.observations), space.low.size)
         if self._box and len(self._actions):
             policy.scale_to_actions(self._actions, loose_bounds=True)
         scaled: Any = policy if getattr(policy, "scale_to_bounds", False) else None
@@ -135,7 +138,7 @@ class Cloner:
 
     def _split(self, rows: int, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Hold out stretches of rows, since a row's neighbours would give it away."""
-        if not share:
+        if not (share and rows):
             return np.arange(rows), np.arange(0)
         if rows < 2:
             raise UsageError("One step of demonstration cannot be split. Give more, or set validation_share=0.")
@@ -202,8 +205,8 @@ class Cloner:
         }
 
     def _fix_filter(self, observations: np.ndarray) -> None:
-        """The weights fit only the filter that they were trained with, so it stays the expert's for good."""
-        if self.policy.ob_rms:
+        """The weights fit only the filter that they were trained with, so a new one becomes the expert's for good."""
+        if self.policy.ob_rms and not self.policy.ob_rms.count:
             self.policy.ob_rms.freeze(observations)
 
     def close(self) -> None:

@@ -59,6 +59,7 @@ class OnPolicyAlgorithm(WithQueues):
         value_function: by default an `MLPValueFunction`.
         env_kwargs: arguments for the environment.
         preset: "paper" for the values of the research code.
+        init: a run's folder, a model or a policy to start from.
     """
 
     if TYPE_CHECKING:
@@ -82,11 +83,12 @@ class OnPolicyAlgorithm(WithQueues):
         *,
         env_kwargs: dict[str, Any] | None = None,
         preset: str | None = None,
+        init: Any = None,
         **settings: Any,
     ) -> None:
         #: None if the policy predicts the values.
         self.value_function = value_function
-        super().__init__(env, policy, env_kwargs=env_kwargs, preset=preset, **settings)
+        super().__init__(env, policy, env_kwargs=env_kwargs, preset=preset, init=init, **settings)
 
     def _build_base(self) -> None:
         value_function = self.value_function
