@@ -70,9 +70,10 @@ def to_transitions(paths: Any, spaces: Spaces, *, need_actions: bool, need_next:
 
 def _within(path: Path, limit: int) -> Path:
     """The path with the rewards of its first `limit` steps alone, since a learner's episode ends there."""
-    if "rewards" not in path or path["timesteps"][-1] < limit:
+    kept = path["timesteps"] < path["timesteps"][0] + limit
+    if "rewards" not in path or kept.all():
         return path
-    return {"rewards": path["rewards"][path["timesteps"] < limit]}
+    return {name: path[name][kept] for name in ("rewards", "timesteps")}
 
 
 def _fit(path: Path, spaces: Spaces, need_actions: bool, need_next: bool) -> Path:
