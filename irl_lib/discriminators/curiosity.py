@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from irl_lib.discriminators.base import Discriminator
-from irl_lib.envs.spaces import Spaces
+from irl_lib.envs.spaces import Spaces, as_rows
 from irl_lib.errors import UsageError
 from irl_lib.nn.features import layernorm
 from irl_lib.nn.layers import init_mlp, mlp
@@ -69,12 +69,12 @@ class ForwardModel(Discriminator):
     def set_statistics(self, mean: np.ndarray, std: Any) -> None:
         """Standardise observations by these from now on. A deviation of 0 counts as 1."""
         std = np.where(np.asarray(std) > 1e-8, std, 1)
-        self.fixed = {**self.fixed, "mean": np.ravel(mean).astype(np.float32), "std": std.astype(np.float32)}
+        self.fixed = {**self.fixed, "mean": as_rows(np.ravel(mean), copy=True), "std": std.astype(np.float32)}
 
     def features(self, observations: Any) -> np.ndarray:
         """φ of flat observations: (N, feature_size)."""
-        rows = (np.atleast_2d(np.asarray(observations, np.float32)) - self.fixed["mean"]) / self.fixed["std"]
-        features = mlp(NUMPY, self.fixed, "phi", rows, self.activation)
+        rows = (np.atleast_2d(as_rows(observations)) - self.fixed["mean"]) / self.fixed["std"]
+        features = mlp(NUMPY, self.fixed, "phi", rows.astype(np.float32, copy=False), self.activation)
         return layernorm(features) if self.use_layernorm else features
 
     def make_batch(self, observations: Any, actions: Any, next_observations: Any) -> Arrays:

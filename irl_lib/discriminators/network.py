@@ -8,7 +8,7 @@ import numpy as np
 
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.discriminators.functions import activation_setting, functions_from_class
-from irl_lib.envs.spaces import Spaces
+from irl_lib.envs.spaces import Spaces, as_rows
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import INITIALIZERS
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
@@ -146,7 +146,7 @@ class NetworkDiscriminator(Discriminator):
         return np.hstack(parts)
 
     def _states(self, observations: Any) -> np.ndarray:
-        rows = np.atleast_2d(np.asarray(observations, np.float32))
+        rows = np.atleast_2d(as_rows(observations))
         if rows.shape[1:] != (self.spaces.observation.size,):
             raise UsageError(f"Expected rows of {self.spaces.observation.size} values, not the shape {rows.shape}.")
         return rows

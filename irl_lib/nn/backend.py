@@ -35,8 +35,17 @@ def tensorflow() -> Any:
 
 
 def has_xla() -> bool:
-    """XLA is fragile on TensorFlow 1.15, so only 2.x compiles."""
-    return not tensorflow().__version__.startswith("1.")
+    """Whether this process may compile. Ask only if it is about to.
+
+    XLA is fragile on TensorFlow 1.15. And its threads do not survive a fork, as into a `multiprocessing.Pool`,
+    so the child of a process that has compiled would wait for them for ever.
+    """
+    return not tensorflow().__version__.startswith("1.") and _first_to_compile() == os.getpid()
+
+
+@functools.lru_cache(maxsize=None)
+def _first_to_compile() -> int:
+    return os.getpid()
 
 
 def _has_keras_3() -> bool:

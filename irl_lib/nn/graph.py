@@ -78,7 +78,7 @@ class GraphFunction:
     def _run(self, arguments: tuple[Arrays, ...]) -> Any:
         values = [{name: _feedable(argument[name]) for name in sorted(argument)} for argument in arguments]
         exact = tuple(tuple((name, array.shape) for name, array in value.items()) for value in values)
-        compiled = exact == self._compiled_shapes or (self._xla and self._compiled_shapes is None and has_xla())
+        compiled = self._xla and self._compiled_shapes in (None, exact) and has_xla()
         shapes: Any = exact
         if not compiled:
             shapes = (exact[0], *(tuple((name, _free(name, shape)) for name, shape in batch) for batch in exact[1:]))

@@ -9,6 +9,8 @@ from irl_lib.nn.ops import NUMPY, Array, Arrays
 _USUAL_FLOOR = 1e-4
 # A column this much smaller than the largest one is rounding noise.
 _NOISE_RATIO = 1e-9
+# Beyond this, as for timestamps, float32 might round the mean by more than the rows vary.
+_LARGEST_FLOAT32_MEAN = 1e5
 # A filter that has counted this many rows no longer moves.
 _FROZEN_COUNT = 1e15
 
@@ -54,7 +56,8 @@ class RunningMeanStd:
         return {"floor": np.where(tiny, sizes / 100, _USUAL_FLOOR)} if self._floor_follows_data and tiny.any() else {}
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return NUMPY.clip((rows - self.mean) / self.std, -self.clip, self.clip)
+        standard = NUMPY.clip((rows - self.mean) / self.std, -self.clip, self.clip)
+        return standard if self.mean.dtype == np.float32 else standard.astype(np.float32)
 
     def get_state(self) -> Arrays:
         """The statistics, for saving or sending."""
@@ -64,5 +67,6 @@ class RunningMeanStd:
         """Take the statistics from `get_state`."""
         self.count, self._mean, self.var = float(state["count"]), state["mean"], state["var"]
         self._own_floor = {"floor": state["floor"]} if "floor" in state else {}
-        self.mean = np.asarray(self._mean, np.float32)
+        far = np.abs(self._mean).max(initial=0) > _LARGEST_FLOAT32_MEAN
+        self.mean = np.asarray(self._mean, np.float64 if far else np.float32)
         self.std = np.maximum(np.sqrt(self.var), state.get("floor", self.min_std)).astype(np.float32)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from irl_lib.envs.spaces import Spaces
+from irl_lib.envs.spaces import Spaces, as_rows
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import dense, hidden, init_dense, init_mlp, named_initializer
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
@@ -100,7 +100,7 @@ class OptionPolicy(MLPPolicy):
 
     def get_heads(self, observations: Any) -> OptionHeads:
         """The heads for flat observations, with Q in the units of the scaled reward."""
-        rows = np.atleast_2d(np.asarray(observations, np.float32))
+        rows = np.atleast_2d(as_rows(observations))
         heads = self.heads(NUMPY, self.params, super().inputs(rows)["observations"])
         return heads._replace(q=self.units.decode(heads.q))
 

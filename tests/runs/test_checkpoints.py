@@ -273,7 +273,7 @@ def test_a_run_on_another_thread_saves_too(tmp_path):
 
 
 KILLED = """
-import csv, os, random, signal, time
+import csv, os, signal, sys
 from irl_lib import load
 from irl_lib.algos.rl import on_policy
 from irl_lib.runs.tensorboard import TensorBoardOutput
@@ -287,18 +287,29 @@ class Quick(on_policy.OnPolicyAlgorithm):
 
 with Quick("CartPole-v1", timesteps_per_batch=2, n_envs=1, workers=0, checkpoint_seconds=0) as algo:
     algo.log_to("run")
-random.seed(0)
-kills = drafts = 0
-while kills < 20 or not drafts:
+
+def kill_before(number, names):
+    calls = iter(range(1, number + 1))
+
+    def watch(frame, event, function):
+        # Text has a `replace` too.
+        is_file_call = event == "c_call" and function.__name__ in names and not isinstance(function.__self__, str)
+        if is_file_call and next(calls) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.setprofile(watch)
+
+drafts = 0
+moments = [(number, ["write"]) for number in (1, 3, 10, 30, 100, 300)]
+for moment in moments + [(number, ["open", "fsync", "replace", "unlink"]) for number in range(1, 15)]:
     child = os.fork()
     if not child:
         algo = load("run")
         algo.log_to("run")
+        kill_before(*moment)
         algo.learn(10**9, progress=False)
-    time.sleep(random.uniform(0.02, 0.2))
-    os.kill(child, signal.SIGKILL)
     assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
-    kills, drafts = kills + 1, drafts + any(name.endswith("npz.tmp") for name in os.listdir("run"))
+    drafts += any(name.endswith("npz.tmp") for name in os.listdir("run"))
     with load("run") as algo:
         algo.log_to("run")
         algo.step()
@@ -306,11 +317,12 @@ while kills < 20 or not drafts:
     assert [row["Iteration"] for row in csv.DictReader(open("run/progress.csv"))] == [
         str(number + 1) for number in range(algo.iteration)
     ]
+assert drafts
 print(algo.iteration)
 """
 
 
-def test_a_run_that_is_killed_at_twenty_random_moments_goes_on_each_time(tmp_path):
+def test_a_run_that_is_killed_before_any_of_twenty_file_operations_goes_on_each_time(tmp_path):
     result = run_script(KILLED, tmp_path)
     assert int(result.stdout) > 1 and not result.stderr
 

@@ -3,7 +3,7 @@ import gc
 import os
 import signal
 import threading
-import time
+import types
 
 import numpy as np
 import psutil
@@ -13,12 +13,12 @@ from irl_lib import UsageError, WorkerError
 from irl_lib.envs.source import EnvSource
 from irl_lib.nn.graph import _Graph
 from irl_lib.policies import CategoricalMLPPolicy, GatedGaussianMLPPolicy, GaussianMLPPolicy
+from irl_lib.samplers import faults
 from irl_lib.samplers import pool as pool_module
 from irl_lib.samplers.faults import check_rewards
-from irl_lib.samplers.paths import concatenate
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.samplers.sampler import Sampler
-from irl_lib.workers import SamplingTask
+from irl_lib.workers import SamplingTask, protocol
 from tests.toys import Point, scramble, sized, small_trpo
 
 
@@ -118,26 +118,65 @@ def test_the_answer_to_a_broadcast_is_not_taken_for_a_result(make_pool):
     assert (index, [path["agentid"] for path in result.paths]) == (1, [1])
 
 
-def test_the_timeout_counts_single_steps_and_catches_one_that_holds_the_gil_for_good(make_pool):
+def test_the_timeout_catches_a_call_that_holds_the_gil_for_good(make_pool):
+    class Stuck(Point):
+        def reset(self, seed=None, options=None):
+            ctypes.PyDLL(None).pause()
+
+    with pytest.raises(WorkerError, match=r"Sampler 0 is stuck.*environment 0.*step_timeout=0.01"):
+        batch(make_pool(Stuck, step_timeout=0.01)[0], 1)
+
+
+def test_the_timeout_counts_single_steps_and_names_a_slow_one_that_returns(monkeypatch):
+    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(faults, "time", clock)
+
     class Slow(Point):
         def step(self, action):
-            ctypes.PyDLL(None).usleep(60_000_000 if self.t == 19 else 120_000)
+            clock.now += 4 if self.t == 5 else 2
             return super().step(action)
 
-    pool, _ = make_pool(Slow, step_timeout=0.7)
-    assert len(concatenate(batch(pool, 19), "rewards")) == 19
-    with pytest.raises(WorkerError, match=r"Sampler 0 is stuck.*environment 0.*step_timeout=0.7"):
+    sampler, promises = Sampler(Slow, sized(GaussianMLPPolicy()), [7], 8), []
+    sampler.step_timeout, sampler.promise = 3, lambda seconds, *_: promises.append(seconds)
+    sampler.on_collect_samples(5)
+    # One promise for the reset and for each step. Each is taken back, or the learner's turn would count as a hang.
+    assert promises == [3.25, None, *[3.25] * 5, None]
+    with pytest.raises(WorkerError, match=r"Environment 7 took 4 s for step 6 of an episode"):
+        sampler.on_collect_samples(2)
+
+
+@pytest.mark.parametrize("batches_before", [0, 1])
+def test_the_timeout_catches_a_sampler_that_is_stopped_at_its_start_or_between_batches(make_pool, batches_before):
+    pool, _ = make_pool(Point, step_timeout=1000)
+    transport = pool.start(sized(GaussianMLPPolicy()))
+    for _ in range(batches_before):
+        batch(pool, 1)
+    os.kill(transport.pids[0], signal.SIGSTOP)
+    transport.step_timeout = 0.01
+    with pytest.raises(WorkerError, match=r"Sampler 0 is stuck: a signal has kept its process stopped"):
+        batch(pool, 1)
+    assert not psutil.pid_exists(transport.pids[0])
+
+
+def test_the_timeout_catches_a_sampler_that_never_finishes_making_its_environment(make_pool, monkeypatch):
+    monkeypatch.setattr(protocol, "_START_SECONDS", 0)
+    parent = os.getpid()
+    pool, _ = make_pool(lambda: Point() if os.getpid() == parent else signal.pause(), step_timeout=0.01)
+    with pytest.raises(WorkerError, match=r"Sampler 0 is stuck: it has taken no step"):
         batch(pool, 1)
 
 
-def test_a_slow_step_that_returns_is_named():
-    sampler = Sampler(EnvSource(faulty(3, lambda _: time.sleep(0.4))), sized(GaussianMLPPolicy()), [7], 8, [0])
-    sampler.step_timeout, promises = 0.3, []
-    sampler.promise = lambda seconds, *_: promises.append(seconds)
-    sampler.on_collect_samples(2)
-    assert promises[0] > 0.3 and promises[-1] is None  # or else the learner's turn would count as a hang
-    with pytest.raises(WorkerError, match=r"Environment 7 took .* s for step 3 of an episode"):
-        sampler.on_collect_samples(2)
+def test_more_workers_than_open_files_allow_are_refused_and_as_many_as_are_offered_start(make_pool):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 28, limits[1]))
+    try:
+        with pytest.raises(UsageError, match=r"50 workers need more open files .* room for 2"):
+            make_pool(Point, 50, 50)
+        pool, _ = make_pool(Point, 2, 2)
+        assert len(batch(pool, 2)) == 2
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_a_timeout_is_refused_inline():

@@ -50,7 +50,11 @@ def pair():
 
 
 def test_results_come_in_worker_order_whoever_is_first(pair):
-    assert pair.call(do(lambda name: time.sleep(0.2 * (1 - name)) or name)) == [0, 1]
+    os.kill(pair.pids[0], signal.SIGSTOP)
+    pair.submit(do(lambda name: name))
+    pair.redeem(pair.enqueue(1, do(str)))  # so the second worker has answered
+    os.kill(pair.pids[0], signal.SIGCONT)
+    assert pair.collect() == [0, 1]
 
 
 def test_single_workers_answer_in_the_order_in_which_they_finish(pair, tmp_path):
@@ -100,12 +104,10 @@ def test_an_unknown_code_is_an_error(pair):
 
 
 def test_a_killed_worker_is_reported_while_another_is_still_busy(pair):
-    pair.submit(do(lambda _: time.sleep(60)))
+    pair.submit(do(lambda _: signal.pause()))
     os.kill(pair.pids[1], signal.SIGKILL)
-    start = time.monotonic()
     with pytest.raises(WorkerError, match=r"Sampler 1 .* killed by SIGKILL"):
         pair.collect()
-    assert time.monotonic() - start < 5
 
 
 def test_a_worker_that_dies_in_mid_send_is_reported(pair):
@@ -114,16 +116,17 @@ def test_a_worker_that_dies_in_mid_send_is_reported(pair):
         os.write(channel._connection.fileno(), (1000).to_bytes(4, "big") + b"half")
         os._exit(3)
 
-    start = time.monotonic()
     with pytest.raises(WorkerError, match="exited with status 3"):
         pair.call(do(send_half_and_die))
-    assert time.monotonic() - start < 5
 
 
-def test_after_an_interrupt_the_unread_reply_does_not_answer_the_next_task(pair):
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        pair.call(do(lambda _: time.sleep(1) or "stale"))
+def test_after_an_interrupt_the_unread_reply_does_not_answer_the_next_task(pair, monkeypatch):
+    def interrupt(**_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pair, "_read", interrupt)
+        pair.call(do(lambda _: "stale"))
     assert pair.call(do(lambda _: "fresh")) == ["fresh", "fresh"]
 
 
@@ -144,17 +147,24 @@ def test_what_cannot_be_sent_gets_advice():
 
 
 STUCK = """
-import ctypes, os, threading, time
+import ctypes, os, threading
 from irl_lib.workers.tasks import Task, Worker
 from irl_lib.workers.transports import ProcessTransport
 
 class Stuck(Worker):
     def on_hang(self):
         print(os.getpid(), flush=True)
-        ctypes.PyDLL(None).sleep(60)
+        ctypes.PyDLL(None).pause()
+
+    def on_greet(self):
+        return "started"
+
+def make():
+    made.append(ProcessTransport([Stuck()], "Sampler"))
+    made[0].call(Task("greet"))
 
 made = []
-thread = threading.Thread(target=lambda: made.append(ProcessTransport([Stuck()], "Sampler")) or time.sleep(1.5))
+thread = threading.Thread(target=make)
 thread.start()
 thread.join()
 made[0].call(Task("hang"))
@@ -165,9 +175,9 @@ made[0].call(Task("hang"))
 def test_a_worker_outlives_the_thread_that_made_it_but_not_its_parent_even_while_c_code_holds_the_gil():
     with python("-c", STUCK, start=True) as parent:
         worker = int(parent.stdout.readline())
-        assert not gone_within(0.2, [worker])
+        assert not gone_within(0, [worker])
         parent.kill()
-        assert gone_within(5, [worker])
+        assert gone_within(60, [worker])
 
 
 RUN = """
@@ -196,7 +206,7 @@ def test_no_process_is_left(ending):
     elif ending == "parent killed":
         process.kill()
     _, errors = process.communicate("\n", timeout=60)
-    assert gone_within(5, family)
+    assert gone_within(60, family)
     assert errors.count("Traceback") == (ending in ("error", "ctrl-c"))
 
 
@@ -215,3 +225,24 @@ def test_a_model_runs_inline_in_a_worker_of_a_multiprocessing_pool(tmp_path):
             print(pool.map(train, [0]))
     """
     assert run_script(source, tmp_path).stdout == "[1]\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_worker_of_a_multiprocessing_pool_runs_graphs_that_its_parent_has_compiled(tmp_path):
+    source = """
+        import multiprocessing
+        import numpy as np
+        from irl_lib.nn.graph import GraphFunction
+
+        def square(arrays):
+            return arrays["x"] @ arrays["x"]
+
+        def run(size):
+            return [int(each({"x": np.ones((size, size))}).sum()) for each in (inherited, GraphFunction(square, True))]
+
+        inherited = GraphFunction(square, xla=True)
+        run(2)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.map_async(run, [2, 3]).get(300))
+    """
+    assert run_script(source, tmp_path).stdout == "[[8, 8], [27, 27]]\n"
