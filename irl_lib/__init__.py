@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from irl_lib.runs.folder import load_policy
     from irl_lib.runs.learned_reward import LearnedRewardWrapper, load_reward
     from irl_lib.runs.pictures import plot
+    from irl_lib.runs.ranking import fit_reward
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "UsageError",
     "WorkerError",
     "export",
+    "fit_reward",
     "imitate",
     "load",
     "load_expert_rollouts",
@@ -33,6 +35,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "fit_reward": "runs.ranking",
     "LearnedRewardWrapper": "runs.learned_reward",
     "load_reward": "runs.learned_reward",
     "export": "runs.export",

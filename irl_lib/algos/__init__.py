@@ -11,6 +11,7 @@ from irl_lib.algos.imitation.bco import BCO
 from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
 from irl_lib.algos.imitation.dagger import DAgger
+from irl_lib.algos.imitation.fixed_reward import FixedReward
 from irl_lib.algos.imitation.imitate import HeadStartOptionGAN
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, Method, OptionGAN
@@ -41,6 +42,7 @@ __all__ = [
     "Curiosity",
     "CuriosityTrainer",
     "DAgger",
+    "FixedReward",
     "HeadStartOptionGAN",
     "Imitator",
     "Learner",

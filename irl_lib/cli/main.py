@@ -12,7 +12,7 @@ import warnings
 from typing import Any, NoReturn, Sequence
 
 from irl_lib import __version__
-from irl_lib.cli import comparing, inspect, seeds, trained, training
+from irl_lib.cli import comparing, inspect, reward, seeds, trained, training
 from irl_lib.cli.values import parse_pairs
 from irl_lib.console import forgiving_streams
 from irl_lib.errors import UsageError, WorkerError
@@ -25,6 +25,7 @@ _COMMANDS = {
     "eval": ("measure a run's policy, without noise", trained.add_eval_arguments, trained.evaluate),
     "record": ("write demonstrations from a run's policy", trained.add_record_arguments, trained.record),
     "export": ("write a run's policy as an ONNX file", trained.add_export_arguments, trained.export),
+    "reward": ("fit a reward that can train a new agent, judge it and draw it", reward.add_arguments, reward.run),
     "plot": ("draw a run, or compare several", trained.add_plot_arguments, trained.plot),
     "compare": ("tabulate runs, grouped by their settings", comparing.add_arguments, comparing.run),
     "inspect": ("describe demonstrations, and check that they fit", inspect.add_arguments, inspect.run),

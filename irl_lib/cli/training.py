@@ -8,11 +8,14 @@ import re
 from typing import Any
 
 from irl_lib.cli.demo_options import add_demo_options, demo_options
+from irl_lib.cli.reward import KINDS
 from irl_lib.cli.values import parse_pairs, whole_number
 from irl_lib.errors import UsageError
 
 DEFAULT_STEPS = 400_000
-CURIOSITY, HEAD_START = "curiosity", "HeadStartOptionGAN"
+CURIOSITY, FIXED_REWARD, HEAD_START = "curiosity", "fixed-reward", "HeadStartOptionGAN"
+#: The methods of `irl-lib train`, and the flag that picks each.
+_TRAIN_FLAGS = {CURIOSITY: "--curiosity", FIXED_REWARD: "--reward RUN"}
 
 
 def _add_common(parser: argparse.ArgumentParser, usual_steps: str = f"{DEFAULT_STEPS:,}") -> None:
@@ -35,7 +38,10 @@ def _add_common(parser: argparse.ArgumentParser, usual_steps: str = f"{DEFAULT_S
 
 def add_train_arguments(parser: argparse.ArgumentParser) -> None:
     _add_common(parser)
-    parser.add_argument("--curiosity", action="store_true", help="add a reward for surprise to the environment's")
+    source = parser.add_mutually_exclusive_group().add_argument
+    source("--curiosity", action="store_true", help="add a reward for surprise to the environment's")
+    source("--reward", metavar="RUN", help="learn from this run's reward, in place of the environment's")
+    parser.add_argument("--reward-kind", choices=KINDS, help="default: AIRL's discriminator, or else the ranked reward")
 
 
 def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError(f"Name an environment, as in: irl-lib {args.command} CartPole-v1")
     method = _method(args, config.get("method"))
     if config and config.get("method") != method:
-        commands = {None: "train", CURIOSITY: "train --curiosity"}
+        commands = {None: "train", **{name: f"train {flag}" for name, flag in _TRAIN_FLAGS.items()}}
         made_by = commands.get(config.get("method"), f"imitate --method {config.get('method')}")
         raise UsageError(f"{args.config} holds the settings of 'irl-lib {made_by}', and fits no other command.")
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
@@ -85,12 +91,13 @@ def run(args: argparse.Namespace) -> None:
     if getattr(args, "expert", None):
         settings["expert"] = args.expert
     experts = _load_experts(args, config, env, notes) if _has_demos(args, config, settings) else None
+    reward = _saved_reward(args, config, method, notes) if args.command == "train" else {}
     maker = HEAD_START if _has_head_start(args, config) else method
     if maker == HEAD_START:
         settings.update({"resets": False} if args.no_resets else {})
         settings.update({"ignore_actions": True} if notes.get("ignore_actions") else {})
     with from_file(config.get("settings", {})):
-        model = _make(maker, env, experts, settings, env_kwargs=env_kwargs, preset=args.preset)
+        model = _make(maker, env, experts, settings, env_kwargs=env_kwargs, preset=args.preset, **reward)
     if not notes["steps"] and not model.step_limit():
         notes["steps"] = PAPER_STEPS if args.preset else DEFAULT_STEPS
     model.notes.update(notes)
@@ -115,9 +122,9 @@ def _has_demos(args: argparse.Namespace, config: dict[str, Any], settings: dict[
 
 
 def _method_class(method: str) -> Any:
-    from irl_lib.algos import Curiosity, Imitator
+    from irl_lib.algos import Curiosity, FixedReward, Imitator
 
-    found = Curiosity if method == CURIOSITY else Imitator.named(method)
+    found: Any = {CURIOSITY: Curiosity, FIXED_REWARD: FixedReward}.get(method) or Imitator.named(method)
     if found.takes_parts or found is Imitator:
         raise UsageError(
             f"{found.__name__} does not make its own parts, so --method cannot run it. Derive from Method."
@@ -157,12 +164,14 @@ def _refuse_arguments(args: argparse.Namespace, settings: dict[str, Any], *more:
 
 def _method(args: argparse.Namespace, saved: str | None) -> str | None:
     if args.command == "train":
-        return CURIOSITY if args.curiosity or saved == CURIOSITY else None
-    if args.method == CURIOSITY:
-        raise UsageError("Curiosity learns from no demonstrations. Use: irl-lib train --curiosity")
+        flagged = CURIOSITY if args.curiosity else FIXED_REWARD if args.reward is not None else None
+        return flagged or (saved if saved in _TRAIN_FLAGS else None)
+    if args.method in _TRAIN_FLAGS:
+        command = f"irl-lib train {_TRAIN_FLAGS[args.method]}"
+        raise UsageError(f"{args.method.capitalize()} learns from no demonstrations. Use: {command}")
     return (
         (args.method and _method_class(args.method).own_name())
-        or (saved if saved != CURIOSITY else None)
+        or (saved if saved not in _TRAIN_FLAGS else None)
         or "optiongan"
     )
 
@@ -190,6 +199,22 @@ def _load_experts(args: argparse.Namespace, config: dict[str, Any], env: str, no
         return experts
     notes["ignore_actions"] = True
     return [{name: values for name, values in path.items() if name != "actions"} for path in experts]
+
+
+def _saved_reward(args: argparse.Namespace, config: dict[str, Any], method: Any, notes: dict[str, Any]) -> Any:
+    """The arguments that name the reward for `train --reward`, and none for any other `train`."""
+    if method != FIXED_REWARD:
+        if args.reward_kind:
+            raise UsageError("--reward-kind needs --reward RUN.")
+        return {}
+    _refuse_arguments(args, _changes(args), "reward", "ranked")
+    earlier = config if args.reward is None else {}
+    notes.update(
+        reward=args.reward or earlier.get("reward"), reward_kind=args.reward_kind or earlier.get("reward_kind")
+    )
+    if not notes["reward"]:
+        raise UsageError("Name the run whose reward is to be learned from: --reward RUN")
+    return {"reward": notes["reward"], "ranked": notes["reward_kind"] and notes["reward_kind"] == "ranked"}
 
 
 def add_resume_arguments(parser: argparse.ArgumentParser) -> None:

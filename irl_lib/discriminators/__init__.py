@@ -6,6 +6,7 @@ from irl_lib.discriminators.bayesian import TransitionClassifier, build_classifi
 from irl_lib.discriminators.curiosity import ForwardModel
 from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.discriminators.optionated import OptionatedMLPDiscriminator
+from irl_lib.discriminators.ranked import RankedReward
 
 __all__ = [
     "AIRLDiscriminator",
@@ -13,6 +14,7 @@ __all__ = [
     "ForwardModel",
     "MLPDiscriminator",
     "OptionatedMLPDiscriminator",
+    "RankedReward",
     "TransitionClassifier",
     "build_classifier",
     "process_samples_with_reward_extractor",

@@ -12,7 +12,8 @@ from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
-from irl_lib.settings import choice, number, optional
+from irl_lib.settings import choice, count, number, optional
+from irl_lib.settings.kinds import MOST_BATCH_ROWS
 
 
 class AIRLDiscriminator(MLPDiscriminator):
@@ -28,11 +29,18 @@ class AIRLDiscriminator(MLPDiscriminator):
             None, doc="The weight of −log π in what the learner is paid. None is 1 for discrete actions and 0 for Box."
         )
     )
+    earlier_rows: int = count(
+        10_000,
+        least=0,
+        most=MOST_BATCH_ROWS,
+        doc="Learner rows kept from the whole run and mixed into each step, so that r remembers poor states.",
+    )
 
     paper: ClassVar[dict[str, Any]] = {}  # it has no source
     reward = "logit"
     needs_log_probs = True
     gamma = 0.99
+    checkpointed = ("_earlier", "_steps_taken")
 
     @property
     def needs_actions(self) -> bool:
@@ -56,6 +64,9 @@ class AIRLDiscriminator(MLPDiscriminator):
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._state, self._next_state = slice(spaces.observation.size), slice(-spaces.observation.size, None)
         self._reward_size = spaces.observation.size + spaces.action.size * (self.inputs == "state_action")
+        #: The `features` and `log_probs` of the learner's rows, drawn evenly from all steps so far.
+        self._earlier: Arrays = {}
+        self._steps_taken = 0
         super().setup(spaces, rng)
 
     def set_discount(self, gamma: float) -> None:
@@ -101,7 +112,28 @@ class AIRLDiscriminator(MLPDiscriminator):
         log_probs: Any = None,
     ) -> dict[str, Any]:
         features = self.features(observations, actions, next_observations)
-        return self._fit(features, labels, clip_weights, log_probs=_log_probs(log_probs, len(features)))
+        rows, labels = {"features": features, "log_probs": _log_probs(log_probs, len(features))}, np.ravel(labels)
+        learner, _ = self._sides(features, labels, {})
+        if self._earlier:
+            drawn = self._rng.integers(len(self._earlier["features"]), size=len(learner))
+            rows = {name: np.concatenate([rows[name], self._earlier[name][drawn]]) for name in rows}
+            labels = np.concatenate([labels, labels[learner]])
+        stats = self._fit(rows["features"], labels, clip_weights, log_probs=rows["log_probs"])
+        if self.earlier_rows:
+            self._remember(rows, learner)
+        return stats
+
+    def _remember(self, rows: Arrays, learner: np.ndarray) -> None:
+        """Give this step's learner rows their share of the memory.
+
+        Once the learner is as good as the expert, its own rows no longer show r which states are bad.
+        """
+        self._steps_taken += 1
+        new = self._rng.choice(learner, -(-self.earlier_rows // self._steps_taken))
+        kept = self._rng.permutation(self.earlier_rows)[len(new) :]
+        self._earlier = {
+            name: np.concatenate([self._earlier.get(name, values)[kept], values[new]]) for name, values in rows.items()
+        }
 
     def get_reward(
         self, observations: Any, actions: Any = None, next_observations: Any = None, log_probs: Any = None

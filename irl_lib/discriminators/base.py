@@ -100,9 +100,10 @@ class Discriminator(Part, Network):
     ) -> np.ndarray:
         """The reward of each step after these rows have ended their episodes.
 
-        `log_odds` compares how much of their time the expert and the learner spend after an episode's end.
+        It is asked for where the expert finishes early. `log_odds` compares how much of their time the expert and the
+        learner spend after an episode's end. By default it is added to the last step's reward, as to a logit.
         """
-        return np.zeros(len(observations))
+        return log_odds + self.get_learned_reward(observations, actions, next_observations)
 
     def get_learned_reward(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
         """The reward as a result, free of the policy that it was learned with: (N,). Rows may be None if not needed."""
@@ -200,7 +201,12 @@ def process_samples_with_reward_extractor(
         discriminator.get_reward(**{name: values[start : start + batch_size] for name, values in rows.items()})
         for start in range(0, len(rows["observations"]), batch_size)
     ]
-    rewards, start = np.concatenate(parts).ravel().astype(np.float64), 0
+    return replace_rewards(paths, np.concatenate(parts).ravel())
+
+
+def replace_rewards(paths: list[dict[str, Any]], rewards: np.ndarray) -> list[dict[str, Any]]:
+    """Write a learned reward for each step, end to end, into the paths. The environment's moves to `true_rewards`."""
+    rewards, start = rewards.astype(np.float64), 0
     for path in paths:
         if "rewards" in path:
             path.setdefault("true_rewards", path.get("raw_rewards", path["rewards"]))

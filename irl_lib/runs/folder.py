@@ -35,9 +35,9 @@ from irl_lib.settings import from_file
 CONFIG, POLICY, DISCRIMINATOR = "config.json", "policy.npz", "discriminator.npz"
 BEST_POLICY, CHECKPOINT, PREVIOUS_CHECKPOINT = "best_policy.npz", "checkpoint.npz", "previous_checkpoint.npz"
 PROGRESS, DEBUG_LOG, PLOT, LOCK = "progress.csv", "debug.log", "plot.png", ".lock"
-LAST_POLICY = "last_policy.npz"
+LAST_POLICY, RANKED_REWARD = "last_policy.npz", "ranked_reward.npz"
 #: The .npz files that a run may have.
-ARCHIVES = (POLICY, BEST_POLICY, LAST_POLICY, DISCRIMINATOR, CHECKPOINT, PREVIOUS_CHECKPOINT)
+ARCHIVES = (POLICY, BEST_POLICY, LAST_POLICY, DISCRIMINATOR, RANKED_REWARD, CHECKPOINT, PREVIOUS_CHECKPOINT)
 
 
 def make_folder(folder: PathLike) -> pathlib.Path:
@@ -196,28 +196,41 @@ def environment_of(
     return env or str(saved), {**inherited, **(env_kwargs or {})}
 
 
-def write_network(path: pathlib.Path, network: Any) -> None:
-    """Write a policy or discriminator: its arrays, and its class name, settings and spaces as JSON."""
+def network_header(network: Any) -> dict[str, Any]:
+    """What a policy or discriminator is made from, beside its arrays: its class's name, settings and spaces."""
     spaces = network.spaces
-    header = {
+    return {
         "class": type(network).__name__,
         "settings": network.get_settings(),
         "spaces": [spaces.observation.description, spaces.action.description, spaces.max_pathlength],
     }
+
+
+def spaces_in(header: dict[str, Any]) -> Spaces:
+    """The spaces in a `network_header`."""
+    observation, action, max_pathlength = header["spaces"]
+    return Spaces(Space(observation), Space(action), max_pathlength)
+
+
+def network_from(header: dict[str, Any], state: dict[str, Any], family: Any, network_class: Any = None) -> Any:
+    """Make a network again. Without `network_class`, it is the imported member of `family` that the header names."""
+    with from_file(header["settings"]):
+        network = (network_class or family.subclass_named(header["class"]))(**header["settings"])
+        network.setup(spaces_in(header), np.random.default_rng())
+    network.set_state(state)
+    return network
+
+
+def write_network(path: pathlib.Path, network: Any) -> None:
+    """Write a policy or discriminator: its arrays, and its `network_header` as JSON."""
     with replacing(path) as file:
-        write_archive(file, header, network.get_state())
+        write_archive(file, network_header(network), network.get_state())
 
 
 def read_network(run: PathLike, name: str, family: Any, network_class: Any = None) -> Any:
-    """The inverse of `write_network`. Without `network_class`, it is the imported member of `family` of that name."""
+    """The inverse of `write_network`."""
     with reading(run, name) as path:
-        header, state = read_archive(path)
-        observation, action, max_pathlength = header["spaces"]
-        with from_file(header["settings"]):
-            network = (network_class or family.subclass_named(header["class"]))(**header["settings"])
-            network.setup(Spaces(Space(observation), Space(action), max_pathlength), np.random.default_rng())
-        network.set_state(state)
-    return network
+        return network_from(*read_archive(path), family, network_class)
 
 
 def load_policy(

@@ -10,12 +10,15 @@ from typing import Any, Callable, NamedTuple
 import gymnasium
 import numpy as np
 
-from irl_lib.discriminators.base import Discriminator, row_names
+from irl_lib.demos.features import Features
+from irl_lib.discriminators.base import Discriminator, absorbed_steps, row_names
 from irl_lib.envs.spaces import Space
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.nn.ops import Arrays
-from irl_lib.runs.folder import DISCRIMINATOR, has_config, read_config, read_network
+from irl_lib.runs import folder as run_folder
+from irl_lib.runs.files import read_archive, reading
+from irl_lib.runs.folder import DISCRIMINATOR, RANKED_REWARD
 
 _ROWS_AT_ONCE = 50_000
 
@@ -31,14 +34,29 @@ class LearnedReward:
     """Scores transitions as the environment gives them: one, or a batch along a first axis.
 
     Leave out what the reward does not look at. A batch of Dict or Tuple observations is a list of them, or one
-    dict or tuple of arrays. `log_odds` and `gamma` are the run's, for the value of an episode's end.
+    dict or tuple of arrays.
+
+    Args:
+        discriminator: the network.
+        log_odds: where the expert finishes early, how much likelier it is to have finished than the run's learner.
+        gamma: the discount with which the steps after an episode's end are summed.
+        floor: where the expert does not finish early, what each of those steps earns. It is at most 0.
+        features: the part of the observation that the network sees, if that is not all of it.
     """
 
-    def __init__(self, discriminator: Discriminator, log_odds: float | None = None, gamma: float = 0.99) -> None:
+    def __init__(
+        self,
+        discriminator: Discriminator,
+        log_odds: float | None = None,
+        gamma: float = 0.99,
+        floor: float = 0.0,
+        features: Features | None = None,
+    ) -> None:
         if not hasattr(discriminator, "spaces"):
             raise UsageError("The discriminator has no sizes yet. Take it from a model, or use load_reward.")
-        self.discriminator, self.spaces = discriminator, discriminator.spaces
-        self._log_odds, self._gamma = log_odds, gamma
+        self.discriminator, self.features = discriminator, features or Features(None, discriminator.spaces)
+        self.spaces = self.features.env_spaces
+        self.log_odds, self.gamma, self.floor = log_odds, gamma, floor
 
     def __call__(self, observation: Any, action: Any = None, next_observation: Any = None) -> Any:
         """The reward: a float, or (N,) for a batch."""
@@ -57,13 +75,37 @@ class LearnedReward:
         return self._apply(self.discriminator.get_uncertainty, observation, action, next_observation)
 
     def ending(self, observation: Any, action: Any = None, next_observation: Any = None) -> Any:
-        """What the transition earns besides if it terminates its episode. Mostly 0, unless the expert finishes."""
+        """What the transition earns besides if it terminates its episode.
 
-        def value(**rows: Any) -> np.ndarray:
-            wanted = {name: rows.get(name) for name in row_names(self.discriminator)}
-            return self.discriminator.get_ending_reward(self._log_odds, self._gamma, **wanted)
+        It is high where the expert finishes like that. Elsewhere it is 0, or less if the reward can be negative.
+        """
+        return self._apply(self._ending, observation, action, next_observation)
 
-        return self._apply(value, observation, action, next_observation)
+    def _ending(self, **rows: Any) -> np.ndarray:
+        wanted = {name: rows.get(name) for name in row_names(self.discriminator)}
+        own = self.discriminator.get_ending_reward(self.log_odds, self.gamma, **wanted)
+        return own + absorbed_steps(self.gamma, self.spaces.max_pathlength) * self.floor
+
+    def score_rows(self, rows: Arrays) -> np.ndarray:
+        """The reward, (N,), of flat rows of features by the names `observations`, `actions` and `next_observations`."""
+        return _in_parts(self.discriminator.get_learned_reward, rows)
+
+    def score_paths(self, paths: list[dict[str, Any]]) -> tuple[np.ndarray, np.ndarray]:
+        """The reward of each step of a learner's paths, end to end, and each path's `ending`, or 0 if it has none."""
+        names = row_names(self.discriminator)
+        rows = self.features.of_rows({name: np.concatenate([path[name] for path in paths]) for name in names})
+        ended = np.array([path["terminated"] for path in paths], bool)
+        last, endings = np.cumsum([len(path["observations"]) for path in paths])[ended] - 1, np.zeros(len(paths))
+        if ended.any():
+            endings[ended] = self._ending(**{name: values[last] for name, values in rows.items()})
+        return self.score_rows(rows), endings
+
+    def check_spaces(self, observation: Space, action: Space) -> None:
+        """Refuse an environment with other spaces than the reward's."""
+        for name, theirs in (("observation", observation), ("action", action)):
+            ours = getattr(self.spaces, name)
+            if repr(ours) != repr(theirs):
+                raise UsageError(f"The reward has the {name} space {ours}, but the environment has {theirs}.")
 
     def wrap(self, env: Any, ending: bool = True) -> LearnedRewardWrapper:
         """`env` with this reward in place of its own."""
@@ -79,12 +121,16 @@ class LearnedReward:
             rows["actions"] = _actions(self.spaces.action, action, count)
         if any(len(values) != count for values in rows.values()):
             raise UsageError(f"There are {count} observations, but {len(rows['next_observations'])} next ones.")
-        parts = [
-            score(**{name: values[start : start + _ROWS_AT_ONCE] for name, values in rows.items()})
-            for start in range(0, count, _ROWS_AT_ONCE)
-        ]
-        scores = np.concatenate(parts).astype(np.float64)
+        scores = _in_parts(score, self.features.of_rows(rows))
         return scores if not single else scores[0] if scores.ndim > 1 else float(scores[0])
+
+
+def _in_parts(score: Callable[..., np.ndarray], rows: Arrays) -> np.ndarray:
+    parts = [
+        score(**{name: values[start : start + _ROWS_AT_ONCE] for name, values in rows.items()})
+        for start in range(0, len(rows["observations"]), _ROWS_AT_ONCE)
+    ]
+    return np.concatenate(parts).astype(np.float64)
 
 
 def _batch(space: Space, values: Any) -> tuple[Any, bool]:
@@ -139,10 +185,7 @@ class LearnedRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorA
         gymnasium.utils.RecordConstructorArgs.__init__(self, reward=reward, ending=ending)
         gymnasium.Wrapper.__init__(self, env)
         self.learned_reward = reward if isinstance(reward, LearnedReward) else load_reward(reward)
-        for name in ("observation", "action"):
-            ours, theirs = getattr(self.learned_reward.spaces, name), Space.of(getattr(env, f"{name}_space"))
-            if repr(ours) != repr(theirs):
-                raise UsageError(f"The reward has the {name} space {ours}, but the environment has {theirs}.")
+        self.learned_reward.check_spaces(Space.of(env.observation_space), Space.of(env.action_space))
         self._ending = ending
         self._observation: Any = None
 
@@ -164,16 +207,54 @@ class LearnedRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorA
         return observation, reward, terminated, truncated, {**info, "true_reward": float(true_reward)}
 
 
-def load_reward(run: PathLike, discriminator_class: type[Discriminator] | None = None) -> LearnedReward:
+def load_reward(
+    run: PathLike,
+    discriminator_class: type[Discriminator] | None = None,
+    *,
+    ranked: bool = False,
+    demo_features: Any = None,
+) -> LearnedReward:
     """Load the reward that a run has learned. This does not import TensorFlow.
 
-    A discriminator class of your own must be imported first, or passed as `discriminator_class`.
+    Args:
+        run: a run's folder, or the reward's file in it.
+        discriminator_class: your own class, unless it is already imported.
+        ranked: load what `fit_reward` has saved, and not the discriminator.
+        demo_features: the run's setting of that name again, if it was a function.
     """
     path = pathlib.Path(run).expanduser()
-    # The value of an ending is in config.json, also where `run` names the discriminator's own file.
-    folder = path.parent if path.name == DISCRIMINATOR else path
-    config = read_config(folder) if has_config(folder) else {"settings": {}}
-    if config["settings"] and "discriminator" not in config["settings"]:
-        raise UsageError(f"{run} has learned no reward. Only the adversarial methods and curiosity do.")
-    discriminator = read_network(run, DISCRIMINATOR, Discriminator, discriminator_class)
-    return LearnedReward(discriminator, config.get("absorbing_log_odds"), config["settings"].get("algo.gamma", 0.99))
+    # The worth of an ending is in config.json, also where `run` names the reward's own file.
+    folder = path.parent if path.name in (DISCRIMINATOR, RANKED_REWARD) else path
+    config = config_of(folder)
+    settings, ranked = config["settings"], ranked or path.name == RANKED_REWARD
+    if path.is_dir() and ranked and not (path / RANKED_REWARD).exists():
+        raise UsageError(f"{run} has no ranked reward yet. Fit one with fit_reward, or: irl-lib reward {run}")
+    if not ranked and "discriminator" not in settings and (folder / RANKED_REWARD).exists():
+        raise UsageError(f"{run} has no discriminator, only a ranked reward. Load that with ranked=True.")
+    if not ranked and settings and "discriminator" not in settings:
+        raise UsageError(
+            f"{run} has learned no reward. Only the adversarial methods and curiosity do. "
+            "For any imitation run, fit_reward (irl-lib reward) fits one."
+        )
+    name = RANKED_REWARD if ranked else DISCRIMINATOR
+    network = run_folder.read_network(run, name, Discriminator, discriminator_class)
+    ending = {} if ranked else {"log_odds": config.get("absorbing_log_odds"), "floor": config.get("absorbing_floor", 0)}
+    features = run_features(folder, demo_features)
+    return LearnedReward(network, gamma=settings.get("algo.gamma", 0.99), features=features, **ending)
+
+
+def config_of(folder: pathlib.Path) -> dict[str, Any]:
+    """A run's config.json, or one without settings if the folder holds only a reward."""
+    return run_folder.read_config(folder) if run_folder.has_config(folder) else {"settings": {}}
+
+
+def run_features(folder: pathlib.Path, given: Any = None) -> Features | None:
+    """What a run's demonstrations cover, or None for the whole state. `given` stands in for a function."""
+    saved = config_of(folder)["settings"].get("trainer.demo_features")
+    if saved is None:
+        if given is not None:
+            raise UsageError(f"{folder} was not trained with demo_features, so its reward sees the whole observation.")
+        return None
+    with reading(folder, run_folder.POLICY) as path:
+        spaces = run_folder.spaces_in(read_archive(path)[0])
+    return Features(saved if given is None else given, spaces)

@@ -25,7 +25,7 @@ from irl_lib.runs.marks import check_replaceable, marking
 Panel = Callable[[Any], None]
 
 _STEPS, _SECONDS = ("TotalTimesteps", "environment steps"), ("ElapsedSeconds", "seconds")
-_TASK = ("env_kwargs", "demos", "demo_options")
+_TASK = ("env_kwargs", "demos", "demo_options", "reward_class")
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("seed", "workers", "learner_process", "eval_every", "eval_episodes", "checkpoint_seconds")
 # Columns that get a panel where a run has them: its title, and the top of its axis if there is one.
@@ -73,7 +73,7 @@ def _number(cell: Any) -> float:
         return np.nan
 
 
-def _text(users: str) -> str:
+def plain_text(users: str) -> str:
     """Between dollar signs matplotlib would read a formula."""
     return printable(users).replace("$", r"\$")
 
@@ -121,7 +121,7 @@ def _bands(groups: dict[str, list[Run]], x: tuple[str, str], y: str, title: str,
             for run in runs if len(runs) > 1 else []:
                 axes.plot(*run.curve(x[0], y), color=f"C{index}", alpha=0.45, linewidth=0.6)
             grid, mean, error = mean_and_error(runs, x[0], y)
-            label = textwrap.fill(_text(f"{name} (n = {len(runs)})"), 110, max_lines=3)
+            label = textwrap.fill(plain_text(f"{name} (n = {len(runs)})"), 110, max_lines=3)
             axes.plot(grid, mean, color=f"C{index}", label=label, marker="." if len(grid) == 1 else "")
             axes.fill_between(grid, mean - error, mean + error, color=f"C{index}", alpha=0.2, linewidth=0)
         if y == "RecentTrueReturn":
@@ -145,7 +145,7 @@ def _lines(run: Run, x: tuple[str, str], labels: dict[str, str], title: str, top
     def draw(axes: Any) -> None:
         for column in filter(run.has, labels):
             xs, ys = run.curve(x[0], column)
-            axes.plot(xs, ys, label=_text(labels[column]), marker="." if len(xs) < 30 else "")
+            axes.plot(xs, ys, label=plain_text(labels[column]), marker="." if len(xs) < 30 else "")
         if "RecentTrueReturn" in labels:
             _expert_lines(axes, [run])
         axes.set(title=title, xlabel=x[1], **_limits(top))
@@ -174,7 +174,7 @@ def files_panel(shares: dict[str, np.ndarray]) -> Panel:
         for widths, ends in zip(table.T, table.cumsum(axis=1).T):
             axes.barh(rows, widths, left=ends - widths, height=0.5)
         for row, name in enumerate(shares):
-            axes.text(0, row - 0.28, _text(name if len(name) < 50 else f"…{name[-48:]}"), fontsize="small")
+            axes.text(0, row - 0.28, plain_text(name if len(name) < 50 else f"…{name[-48:]}"), fontsize="small")
         axes.set(title="Mean gate weight by demonstration file", xlim=(0, 1), ylim=(len(rows) - 0.5, -0.6), yticks=[])
 
     return draw
@@ -235,7 +235,7 @@ def figure_of(panels: Sequence[Panel], title: str, shared_legend: bool = False) 
         across = 2 if len(panels) == 4 else min(len(panels), 3)
         down = -(-len(panels) // across)
         figure: Any = Figure(figsize=(4.4 * across, 3.1 * down + 0.3), constrained_layout=True)
-        figure.suptitle(_text(title))
+        figure.suptitle(plain_text(title))
         for index, panel in enumerate(panels):
             axes = figure.add_subplot(down, across, index + 1)
             axes.spines[["top", "right"]].set_visible(False)

@@ -40,12 +40,24 @@ def test_the_learner_is_paid_the_shaped_logit_and_the_result_is_r(inputs, seen):
 
 
 def test_the_loss_is_the_cross_entropy_of_the_logit_with_the_policys_term_and_follows_gamma():
-    discriminator = make(inputs="state", entropy_weight=0.1)
+    discriminator = make(inputs="state", entropy_weight=0.1, earlier_rows=0)
     for gamma in (0.7, 0.2):
         discriminator.set_discount(gamma)
         d = expit(shaped(discriminator) - LOG_PROBS)
         expected = -np.log(d[LABELS == 1]).mean() - np.log(1 - d[LABELS == 0]).mean()
         assert discriminator.step(STATES, LABELS, **ROWS)["Loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_each_step_also_learns_from_the_learners_earlier_rows_and_keeps_them_evenly():
+    discriminator = make(inputs="state", earlier_rows=900, learning_rate=1e-9)
+    poor = dict(actions=np.zeros((2, 2)), next_observations=np.zeros((2, 2)), log_probs=[-1, 0])
+    discriminator.step([[5, 5], [0, 0]], [0, 1], **poor)
+    d_poor = expit(discriminator.get_logits([5, 5], [0, 0], [0, 0])[0] + 1)
+    d = expit(shaped(discriminator) - LOG_PROBS)
+    expected = -np.log(d[LABELS == 1]).mean() - (np.log(1 - d[LABELS == 0]).mean() + np.log(1 - d_poor)) / 2
+    assert discriminator.step(STATES, LABELS, **ROWS)["Loss"] == pytest.approx(expected, rel=1e-4)
+    discriminator.step(STATES, LABELS, **ROWS)
+    assert (discriminator._earlier["features"][:, 0] == 5).mean() == pytest.approx(1 / 3, abs=0.05)
 
 
 def test_both_states_pass_through_one_filter_so_that_the_shaping_cancels_along_a_path():

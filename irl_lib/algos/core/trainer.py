@@ -14,6 +14,7 @@ from irl_lib.algos.core.reward_source import RewardSource
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.envs.source import EnvSource
+from irl_lib.envs.spaces import Spaces
 from irl_lib.policies.base import Policy
 from irl_lib.runs import folder as run_folder
 from irl_lib.samplers.paths import Path
@@ -116,8 +117,12 @@ class RewardTrainer(Trainer, RewardSource):
     def _take_parts(self, parts: Assembly) -> None:
         self.discriminator: Any = parts.make("discriminator")
         self.algo.check_reward(self.discriminator)
-        self.discriminator.size_for(self.algo.spaces, random_stream(self.algo.seed, Stream.REWARD))
+        self.discriminator.size_for(self._reward_spaces(), random_stream(self.algo.seed, Stream.REWARD))
         super()._take_parts(parts)
+
+    def _reward_spaces(self) -> Spaces:
+        """The spaces as the reward sees them."""
+        return self.algo.spaces
 
     def step(self) -> tuple[int, list[Path]]:
         return self.algo.step_against(self)

@@ -12,14 +12,16 @@ from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.core.trainer import RewardTrainer
 from irl_lib.algos.imitation.absorbing import AbsorbingStates
 from irl_lib.algos.imitation.cloning import Cloner
-from irl_lib.algos.imitation.gate import connect_gate, limited_gate
+from irl_lib.algos.imitation.gate import connect_gate, gate_for_policy, limited_gate
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.scoring import Scoring
 from irl_lib.algos.imitation.warm_start import WarmStart
 from irl_lib.algos.rl.trpo import TRPO
+from irl_lib.demos.features import features_setting
 from irl_lib.discriminators.base import Discriminator, row_names, transition_rows
 from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.discriminators.policy_term import clipped_log_probs
+from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path, concatenate
@@ -51,6 +53,9 @@ class AdversarialTrainer(Imitator, RewardTrainer):
     imitation_weight: float = number(1.0, doc="The weight of the discriminator's reward, after that division.")
     extrinsic_weight: float = number(0.0, doc="The weight of the environment's own reward, which is added to it.")
     absorbing_states: bool = flag(True, doc="Give an episode's end the worth that the demonstrations imply.")
+    demo_features: Any = features_setting(
+        doc="The part of the observation that the demonstrations hold: columns, keys, or a function. None is all."
+    )
     max_gate_kl: float | None = optional(
         positive(
             0.01,
@@ -97,7 +102,7 @@ class AdversarialTrainer(Imitator, RewardTrainer):
     def train_discriminator(self, paths: list[Path]) -> None:
         """One step of the discriminator, on the learner's paths (label 0) and the expert's (label 1)."""
         discriminator, expert = self.discriminator, self._expert_rows()
-        learner = {name: concatenate(paths, name) for name in row_names(discriminator)}
+        learner = self._features.of_rows({name: concatenate(paths, name) for name in row_names(discriminator)})
         if discriminator.needs_episodes:
             # A batch may cut an episode, and each piece then counts as one.
             lengths = [len(path["observations"]) for path in paths]
@@ -138,7 +143,7 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         """Move the policy's gate towards the discriminator's, within a limit that is measured on these rows."""
         if self.shares_gate:
             limit = self.max_gate_kl and self.max_gate_kl * self.algo.step_scale()
-            target = self.discriminator.get_external_parameters()
+            target = gate_for_policy(self.discriminator.get_external_parameters(), self._features, observations)
             gate, stats = limited_gate(self.algo.policy, target, observations, limit)
             self.logger.record_all(stats)
             self.algo.set_external_parameters(gate)
@@ -153,6 +158,7 @@ class AdversarialTrainer(Imitator, RewardTrainer):
             imitation_weight=self.imitation_weight,
             extrinsic_weight=self.extrinsic_weight,
             policy=self.algo.policy if self.discriminator.needs_log_probs else None,
+            features=self._features,
         )
 
     def stop_inverse(self) -> None:
@@ -165,7 +171,8 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         self.discriminator.rebuild_net(extra_options, stop_old_option_gradients)
         if self.shares_gate:
             self.algo.rebuild_net(extra_options, stop_old_option_gradients)
-            self.algo.set_external_parameters(self.discriminator.get_external_parameters())
+            gate = gate_for_policy(self.discriminator.get_external_parameters(), self._features)
+            self.algo.set_external_parameters(gate)
 
     @property
     def needs_actions(self) -> bool:
@@ -183,6 +190,12 @@ class AdversarialTrainer(Imitator, RewardTrainer):
     def clones(self) -> bool:
         return self.warm_start
 
+    def _covered_part(self) -> Any:
+        return self.demo_features
+
+    def _reward_spaces(self) -> Spaces:
+        return self._features.spaces
+
     def _take_parts(self, parts: Assembly) -> None:
         super()._take_parts(parts)
         algo, discriminator, demos = self.algo, self.discriminator, self.demos
@@ -190,12 +203,15 @@ class AdversarialTrainer(Imitator, RewardTrainer):
             raise UsageError(f"A {type(discriminator).__name__} learns from no expert. Give it to CuriosityTrainer.")
         if not (self.imitation_weight or self.extrinsic_weight):
             raise UsageError("With imitation_weight=0 and extrinsic_weight=0 there is no reward to learn from.")
+        if not self._features.whole and (self.warm_start or discriminator.needs_log_probs):
+            who = "warm_start" if self.warm_start else type(discriminator).__name__
+            raise UsageError(f"{who} gives the policy the expert's whole observations, so leave out demo_features.")
         discriminator.set_discount(algo.gamma)
         self._rng = random_stream(algo.seed, Stream.EXPERT_ROWS)
         self._expert = transition_rows([demos._asdict()], discriminator)
         if discriminator.needs_episodes or (discriminator.needs_log_probs and algo.policy.has_memory):
             self._expert["episodes"] = demos.episodes
-        self.absorbing = AbsorbingStates(demos, algo.spaces.max_pathlength)
+        self.absorbing = AbsorbingStates(demos, algo.spaces.max_pathlength, self._features)
         self.logger.log(self.absorbing.describe() if self.absorbing_states else "Absorbing states are off.")
         self._warn(self.absorbing.warnings if self.absorbing_states else [])
         #: The running mean size of the discriminator's reward.
@@ -203,7 +219,7 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         #: The batch that the discriminator has trained on and not scored yet.
         self._unscored = None
         #: Whether the policy mixes its options by the discriminator's gate.
-        self.shares_gate = connect_gate(algo, discriminator)
+        self.shares_gate = connect_gate(algo, discriminator, self._features)
         self._warm_start = None
         if self.warm_start:
             algo.check_cloning()
@@ -247,5 +263,9 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         return (fitting or methods)[0].own_name()
 
     def get_config(self) -> dict[str, Any]:
-        log_odds = self.absorbing.log_odds if self.absorbing_states else None
-        return {**super().get_config(), "absorbing_log_odds": log_odds}
+        on, absorbing = self.absorbing_states, self.absorbing
+        ending = {
+            "absorbing_log_odds": absorbing.log_odds if on else None,
+            "absorbing_floor": absorbing.saved_floor(self.discriminator) if on else 0.0,
+        }
+        return {**super().get_config(), **ending}

@@ -80,6 +80,8 @@ class HeadStartOptionGAN(OptionGAN):
         nothing = Material(None, None, False)
         if self.warm_start:
             return nothing, "warm_start clones in its place"
+        if not self._features.whole:
+            return nothing, "the demonstrations hold only a part of the state"
         if not can_clone(self.algo.policy):
             return nothing, f"a {type(self.algo.policy).__name__} cannot be cloned from single steps"
         acted, paired, obstacle = None, None, ""

@@ -18,6 +18,7 @@ from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.keeper import Keeper
 from irl_lib.algos.imitation.nearness import Nearness
 from irl_lib.algos.imitation.supervised import Supervised
+from irl_lib.demos.features import Features
 from irl_lib.demos.layouts import check_paths
 from irl_lib.demos.transitions import Transitions, to_transitions
 from irl_lib.errors import UsageError
@@ -109,7 +110,13 @@ class Imitator(Trainer, CloningSettings):
         """Whether it looks at the state after each step. A subclass may assign True to this name."""
         return False
 
+    def _covered_part(self) -> Any:
+        """The part of the observation that the demonstrations hold, as `Features` takes it. None is all."""
+        return None
+
     def _take_parts(self, parts: Assembly) -> None:
+        #: Maps the policy's observations to what `demos` holds.
+        self._features = Features(self._covered_part(), self.algo.spaces)
         super()._take_parts(parts)
         if self.experts is None and not self.needs_demonstrations:
             self.experts = []
@@ -119,14 +126,16 @@ class Imitator(Trainer, CloningSettings):
             raise UsageError("This method steers by nearness, so it needs judge=True. The other methods do not.")
         if self.judge:
             algo, steers = self.algo, self.steered_by_nearness
-            nearness = Nearness(self.demos, algo.spaces.max_pathlength)
+            nearness = Nearness(
+                self.demos, algo.spaces.max_pathlength, None if self._features.whole else self._features
+            )
             rng, steps = random_stream(algo.seed, Stream.JUDGING), _STEPS_PER_POLICY * (1 + steers)
             defers = algo.samplers.source.is_instance and not steers
             self._keeper = Keeper(algo, Judge(nearness, self._run_jobs, rng, steps), defers)
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
-        self.experts = check_paths(experts, need_actions)
-        self.demos = to_transitions(self.experts, self.algo.spaces, need_actions=need_actions, need_next=need_next)
+        self.experts = self._features.select(check_paths(experts, need_actions))
+        self.demos = to_transitions(self.experts, self._features.spaces, need_actions=need_actions, need_next=need_next)
         self.expert_return = self.demos.mean_return
         return self.demos
 

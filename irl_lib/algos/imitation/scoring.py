@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from irl_lib.algos.imitation.absorbing import AbsorbingStates
+from irl_lib.demos.features import Features
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.paths import Path, concatenate
@@ -24,6 +25,7 @@ class Scoring:
         scale, scale_decay: the running mean size of the discriminator's reward (0 at first) and its decay.
             With a decay of None the reward is not scaled.
         policy: gives log π to a discriminator that needs it, for rows of a replay pool.
+        features: what the discriminator sees of the observations.
     """
 
     discriminator: Discriminator
@@ -34,6 +36,7 @@ class Scoring:
     imitation_weight: float
     extrinsic_weight: float
     policy: Policy | None
+    features: Features
 
     def __call__(self, paths: list[Path]) -> list[Path]:
         self.apply(paths)
@@ -47,7 +50,7 @@ class Scoring:
         if self.policy and "info" not in paths[0]:
             for path in paths:
                 path["info"] = self.policy.dist_info(path["observations"])
-        process_samples_with_reward_extractor(paths, self.discriminator)
+        process_samples_with_reward_extractor(paths, self.discriminator, obs_filter=self.features, filter_rows=False)
         if adapt and self.scale_decay is not None:
             decay = self.scale_decay if self.scale else 0
             self.scale = decay * self.scale + (1 - decay) * float(np.abs(concatenate(paths, "rewards")).mean())

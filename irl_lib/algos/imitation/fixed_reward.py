@@ -1,0 +1,108 @@
+"""Training a new agent on a reward that an earlier run has learned."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+from typing import Any
+
+from irl_lib.algos.core.reward_source import RewardSource, Scorer
+from irl_lib.algos.core.trainer import Trainer
+from irl_lib.algos.rl.trpo import TRPO
+from irl_lib.demos.features import Features, features_setting
+from irl_lib.discriminators.base import Discriminator, replace_rewards
+from irl_lib.envs.source import EnvSource
+from irl_lib.errors import UsageError
+from irl_lib.runs.folder import network_from, network_header
+from irl_lib.runs.learned_reward import LearnedReward
+from irl_lib.runs.ranking import reward_to_train_on
+from irl_lib.samplers.paths import Path
+
+_FROM_CHECKPOINT: Any = object()
+
+
+class FixedReward(Trainer, RewardSource):
+    """Trains any learner on a saved reward alone, which scores a whole batch at a time and learns nothing more.
+
+    The logs and `evaluate` give the environment's own return. Checkpoints hold a copy of the reward.
+
+    Args:
+        env: an id, a function that makes an environment, an instance, or a learner that is already made.
+            It needs the reward's spaces, and may differ in all else.
+        reward: what `load_reward` or `fit_reward` gave, or a run's folder.
+        ranked: for a folder, whether to take the ranked reward, which is fitted if it is missing, or the
+            discriminator. None is the discriminator for AIRL, and else the ranked one.
+        env_kwargs: arguments for the environment.
+        preset: "paper" for the learner's values in the research code.
+    """
+
+    demo_features: Any = features_setting(doc="The function that the reward's run had under this name, if it had one.")
+
+    name = "fixed-reward"
+    algo_class = TRPO
+
+    def __init__(
+        self,
+        env: Any,
+        reward: Any,
+        *,
+        ranked: bool | None = None,
+        env_kwargs: dict[str, Any] | None = None,
+        preset: str | None = None,
+        **settings: Any,
+    ) -> None:
+        is_run = isinstance(reward, (str, os.PathLike))
+        if not (is_run or isinstance(reward, LearnedReward) or reward is _FROM_CHECKPOINT):
+            raise UsageError(f"reward must be a run's folder or what load_reward gives, not a {type(reward).__name__}.")
+        if ranked is not None and not is_run:
+            raise UsageError("ranked picks one of a run's rewards, so it needs the run's folder.")
+        super().__init__(env, env_kwargs=env_kwargs, preset=preset, **settings)
+        if is_run:
+            reward = reward_to_train_on(reward, ranked, self.algo.samplers.source, self.demo_features)
+        if reward is not _FROM_CHECKPOINT:
+            self._take(reward)
+            self.logger.log(f"The learner is paid by a saved {type(reward.discriminator).__name__} alone.")
+
+    def _take(self, reward: LearnedReward) -> None:
+        reward.check_spaces(self.algo.spaces.observation, self.algo.spaces.action)
+        #: The reward, with an ending's worth summed by this learner's discount.
+        self.reward = copy.copy(reward)
+        self.reward.gamma, self.demo_features = self.algo.gamma, reward.features.choice
+
+    @classmethod
+    def from_settings(cls, source: EnvSource, experts: list[Path], settings: dict[str, Any]) -> Trainer:
+        return cls(source, _FROM_CHECKPOINT, **settings)
+
+    def step(self) -> tuple[int, list[Path]]:
+        return self.algo.step_against(self)
+
+    def reward_paths(self, paths: list[Path]) -> list[Path]:
+        return _pay(self.reward, paths)
+
+    def after_update(self, paths: list[Path]) -> None:
+        """Nothing: the reward stays as it is."""
+
+    def scorer(self) -> Scorer:
+        return functools.partial(_pay, self.reward)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "reward_class": type(self.reward.discriminator).__name__}
+
+    def get_state(self) -> dict[str, Any]:
+        """The whole reward, so that the run goes on without the one that it came from."""
+        reward, network = self.reward, self.reward.discriminator
+        ending = {"log_odds": reward.log_odds, "floor": reward.floor}
+        return {"header": network_header(network), "arrays": network.get_state(), "ending": ending}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take the reward from `get_state`."""
+        network = network_from(state["header"], state["arrays"], Discriminator)
+        self._take(LearnedReward(network, features=Features(self.demo_features, self.algo.spaces), **state["ending"]))
+
+
+def _pay(reward: LearnedReward, paths: list[Path]) -> list[Path]:
+    rewards, endings = reward.score_paths(paths)
+    for path, ending in zip(replace_rewards(paths, rewards), endings):
+        path["rewards"][-1] += ending
+    return paths

@@ -1,0 +1,272 @@
+"""Fitting a ranked reward for a run, or to a user's own rankings."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pathlib
+import warnings
+from collections.abc import Mapping
+from typing import Any, Sequence
+
+import numpy as np
+
+from irl_lib.demos import bundled_demonstrations, load_expert_rollouts
+from irl_lib.demos.endings import ended_early, expert_finishes
+from irl_lib.demos.features import Features
+from irl_lib.demos.layouts import check_paths
+from irl_lib.demos.native import from_groups
+from irl_lib.demos.transitions import Transitions
+from irl_lib.discriminators.base import Discriminator, row_names, transition_rows
+from irl_lib.discriminators.ranked import RankedReward
+from irl_lib.envs.source import EnvSource
+from irl_lib.errors import UsageError
+from irl_lib.logger import PathLike
+from irl_lib.nn.ops import Arrays
+from irl_lib.runs import folder as run_folder
+from irl_lib.runs.checkpoint import read_checkpoint
+from irl_lib.runs.learned_reward import LearnedReward, config_of, load_reward, run_features
+from irl_lib.samplers.evaluation import check_same_spaces
+from irl_lib.samplers.graded import LEVELS, Level, graded_paths
+from irl_lib.samplers.paths import Path
+from irl_lib.settings import count, flag
+from irl_lib.settings.kinds import MOST_BATCH_ROWS
+
+#: The methods in config.json that imitate nobody.
+_NO_IMITATION = (None, "curiosity", "fixed-reward")
+
+
+class SavedRun:
+    """What a reward is fitted and judged with: a run's environment, policy and demonstrations, or the user's own.
+
+    The arguments are those of `fit_reward`. The folder need not hold a run.
+    """
+
+    def __init__(
+        self, run: PathLike, env: Any = None, env_kwargs: Any = None, experts: Any = None, demo_features: Any = None
+    ) -> None:
+        self.name, self.folder, self._experts = run, pathlib.Path(run).expanduser(), experts
+        if self.folder.is_file():
+            raise UsageError(f"{run} is a file. Name the run's folder.")
+        self.config = config_of(self.folder)
+        self.settings = self.config["settings"]
+        if not self.settings and env is None:
+            run_folder.read_config(run)  # which says what is missing
+            raise UsageError(f"{run} holds no run, so name the environment (env, --env).")
+        if env is None or isinstance(env, str):
+            env, env_kwargs = run_folder.environment_of(self.config, env, env_kwargs)
+        limit = self.settings.get("algo.max_pathlength")
+        self.source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
+        self.features = run_features(self.folder, demo_features) or Features(None, self.source.spaces)
+
+    @property
+    def imitates(self) -> bool:
+        """Whether the folder holds an imitation run, or the user has given demonstrations."""
+        return self.config.get("method") not in _NO_IMITATION or self._experts is not None
+
+    def graded(self, levels: Sequence[Level], steps: int, rng: np.random.Generator, episodes: int = 1) -> list[Any]:
+        """For each level, paths of the run's policy with at least that many steps and episodes."""
+        policy = run_folder.load_policy(self.name)
+        check_same_spaces(policy, self.source)
+        with contextlib.closing(self.source.make()) as env:
+            return [graded_paths(policy, env, level, steps, rng, episodes) for level in levels]
+
+    def experts(self) -> list[Path]:
+        """The demonstrations. There may be none, as where the run asked an expert for labels."""
+        if self._experts is not None:
+            return episodes_in(self._experts)
+        if any((self.folder / name).exists() for name in (run_folder.CHECKPOINT, run_folder.PREVIOUS_CHECKPOINT)):
+            return from_groups(read_checkpoint(self.folder)["demos"])
+        if "demos" not in self.config:
+            raise UsageError(f"{self.name} has no checkpoint to take its demonstrations from. Give experts (--demos).")
+        files = self.config["demos"] or bundled_demonstrations(self.config["env"])
+        return load_expert_rollouts(files, **self.config.get("demo_options", {}))
+
+    def transitions(self, episodes: Any, network: Discriminator) -> Transitions:
+        """The steps of demonstrations, with what the network looks at."""
+        need_actions = "actions" in row_names(network)
+        return self.features.transitions(episodes, need_actions=need_actions, need_next=network.needs_next_observations)
+
+
+def episodes_in(given: Any) -> list[Path]:
+    """The episodes in a file, a list of files, one path or a list of paths."""
+    listed = list(given) if isinstance(given, (list, tuple)) else [given]
+    if listed and all(isinstance(each, (str, os.PathLike)) for each in listed):
+        return load_expert_rollouts(listed)
+    return check_paths(given, need_actions=False)
+
+
+def fit_reward(
+    run: PathLike,
+    *,
+    groups: Sequence[Any] | None = None,
+    pairs: Sequence[tuple[Any, Any]] | None = None,
+    env: Any = None,
+    env_kwargs: dict[str, Any] | None = None,
+    experts: Any = None,
+    demo_features: Any = None,
+    finishes: bool | None = None,
+    steps_per_level: int | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> LearnedReward:
+    """Fit a reward that can train a new agent, save it in `run` as ranked_reward.npz, and return it.
+
+    By default it ranks the demonstrations above ever weaker versions of the run's policy. It never sees the
+    environment's reward. `load_reward(run, ranked=True)` loads it.
+
+    Args:
+        run: an imitation run's folder. With `groups` or `pairs`, and `env`, it may be any folder, also a new one.
+        groups: your own ranking instead, best first. Each group is a list of episodes, or a file of them.
+        pairs: your own preferences instead, each (better, worse). A side is an episode, or a list or file of
+            episodes, each of which is compared with the one at the same place on the other side.
+        env, env_kwargs: the environment, if it is not the run's or a script made it.
+        experts: the demonstrations or their files, if the run has no checkpoint.
+        demo_features: the run's setting of that name again, if it was a function.
+        finishes: whether ending an episode early is the aim. None takes it from the demonstrations or the ranking.
+        steps_per_level: environment steps for each of the seven versions of the policy. None is 4,000.
+        seed: fixes those steps and the fit.
+        **settings: those of `RankedReward`, such as `inputs` and `updates`.
+    """
+    saved = SavedRun(run, env, env_kwargs, experts, demo_features)
+    reward = _fit(saved, groups, pairs, finishes, steps_per_level, seed, settings)
+    _save(reward, saved)
+    return reward
+
+
+def reward_to_train_on(run: PathLike, ranked: bool | None, env: EnvSource, demo_features: Any = None) -> LearnedReward:
+    """A run's reward for a new agent in `env`. With `ranked=None` it is AIRL's own, and for other runs the ranked one.
+
+    A ranked reward that is missing is fitted first: in the run's environment, or in `env` if that has no id.
+    """
+    path = pathlib.Path(run).expanduser()
+    config = config_of(path)
+    if ranked is None:
+        ranked = not path.is_file() and config.get("method") != "airl"
+    if not ranked or path.is_file() or (path / run_folder.RANKED_REWARD).exists():
+        return load_reward(run, ranked=ranked, demo_features=demo_features)
+    stands_in = config["settings"] and not config.get("env")
+    saved = SavedRun(run, env if stands_in else None, demo_features=demo_features)
+    check_same_spaces(run_folder.load_policy(run), env)  # before the fit takes its seconds
+    reward = _fit(saved, None, None, None, None, 0, {})
+    try:
+        _save(reward, saved)
+    except UsageError as error:  # another person's run may be read-only
+        warnings.warn(f"{error} The ranked reward is used without being kept there.", stacklevel=2)
+    return reward
+
+
+def _save(reward: LearnedReward, saved: SavedRun) -> None:
+    run_folder.write_network(run_folder.make_folder(saved.folder) / run_folder.RANKED_REWARD, reward.discriminator)
+
+
+def _fit(
+    saved: SavedRun, groups: Any, pairs: Any, finishes: Any, steps: Any, seed: int, settings: dict[str, Any]
+) -> LearnedReward:
+    if groups is not None and pairs is not None:
+        raise UsageError("Give groups or pairs, not both.")
+    if finishes is not None:
+        finishes = flag(False).check("finishes", finishes)
+    rng = np.random.default_rng(count(0, least=0).check("seed", seed))
+    # A part of the state may lack the velocities, which two states in a row then stand in for.
+    network = RankedReward(**{"inputs": "state" if saved.features.whole else "state_next", **settings})
+    network.setup(saved.features.spaces, rng)
+    network.ranked_by_user = groups is not None or pairs is not None
+    if network.ranked_by_user:
+        if steps is not None:
+            raise UsageError("steps_per_level needs the run's policy, which groups and pairs take the place of.")
+        best, implied = (_fit_pairs if groups is None else _fit_groups)(network, saved, groups or pairs or [])
+    else:
+        steps = count(1, most=MOST_BATCH_ROWS).check("steps_per_level", 4000 if steps is None else steps)
+        best, implied = _fit_levels(network, saved, steps, rng)
+    if implied if finishes is None else finishes:
+        network.fit_endings(_last_steps(best, network))
+    return LearnedReward(network, gamma=saved.settings.get("algo.gamma", 0.99), features=saved.features)
+
+
+def _fit_levels(
+    network: RankedReward, saved: SavedRun, steps: int, rng: np.random.Generator
+) -> tuple[Transitions, bool]:
+    """Fit to the expert and the weakened policy. Returns the best behaviour, and whether it aims to finish."""
+    if not saved.imitates:
+        raise UsageError(
+            f"{saved.name} is no imitation run, so there is no expert to rank first. Give demonstrations (--demos), "
+            "your own ranking (--groups, --pairs), or use its discriminator if it has one."
+        )
+    experts = saved.experts()
+    demos = saved.transitions(experts, network) if experts else None
+    levels = saved.graded(LEVELS, steps, rng)
+    if demos is None:
+        (own,) = saved.graded([Level(1.0, 1.0, 0.0)], steps, rng)
+        demos = saved.transitions(episodes_in([{**path, "truncated": not path["terminated"]} for path in own]), network)
+    rows = [saved.features.of_rows(transition_rows(paths, network)) for paths in levels]
+    network.fit_grades([_rows(demos, network), *rows], [1.0, *(level.grade for level in LEVELS)])
+    finishes = expert_finishes(demos, saved.source.spaces.max_pathlength)
+    if not saved.settings.get("trainer.absorbing_states", True):
+        # Users turn that off where recordings were only cut short, so the policy must finish early too.
+        finishes &= np.mean([path["terminated"] for path in levels[0]]) >= 0.5
+    return demos, finishes
+
+
+def _fit_groups(network: RankedReward, saved: SavedRun, groups: Any) -> tuple[Transitions, bool]:
+    if not isinstance(groups, (list, tuple)) or len(groups) < 2:
+        raise UsageError("groups must be a list of at least two groups of episodes, the best first.")
+    steps = [saved.transitions(episodes_in(group), network) for group in groups]
+    network.fit_grades([_rows(group, network) for group in steps], np.linspace(1, 0, len(groups)).tolist())
+    sooner = steps[0].episode_lengths.mean() < steps[-1].episode_lengths.mean()
+    return steps[0], sooner and expert_finishes(steps[0], saved.source.spaces.max_pathlength)
+
+
+def _fit_pairs(network: RankedReward, saved: SavedRun, pairs: Any) -> tuple[Transitions, bool]:
+    episodes, numbers = _numbered(pairs)
+    steps = saved.transitions(episodes, network)
+    rows, sizes = _rows(steps, network), np.bincount(np.asarray(steps.episodes), minlength=len(episodes))
+    if len(sizes) != len(episodes) or not sizes.all():
+        raise UsageError("Each side of a pair must be one whole episode, with a step that the reward can look at.")
+    ends = np.cumsum(sizes)
+    network.fit_preferences(
+        [{name: rows[name][start:end] for name in rows} for start, end in zip(ends - sizes, ends)], numbers
+    )
+    better, worse = np.transpose(numbers)
+    best = saved.transitions([episodes[number] for number in sorted({*better} - {*worse} or {*better})], network)
+    sooner = steps.episode_lengths[better].mean() < steps.episode_lengths[worse].mean()
+    return best, sooner and expert_finishes(best, saved.source.spaces.max_pathlength)
+
+
+def _numbered(pairs: Any) -> tuple[list[Path], list[tuple[int, int]]]:
+    """Each episode once, however many pairs it is in, and the pairs as numbers in that list."""
+    pairs = list(pairs)
+    if not pairs or not all(isinstance(pair, (list, tuple)) and len(pair) == 2 for pair in pairs):
+        raise UsageError("pairs must be a list of (better, worse), with at least one.")
+    episodes: list[Path] = []
+    known: dict[Any, range] = {}
+
+    def numbers_of(side: Any) -> range:
+        key = os.fspath(side) if isinstance(side, (str, os.PathLike)) else id(side)
+        if key not in known:
+            found = episodes_in([side] if isinstance(side, Mapping) else side)
+            known[key] = range(len(episodes), len(episodes) + len(found))
+            episodes.extend(found)
+        return known[key]
+
+    numbers: list[tuple[int, int]] = []
+    for better, worse in (map(numbers_of, pair) for pair in pairs):
+        if len(better) != len(worse):
+            raise UsageError(
+                f"A pair has {len(better)} better and {len(worse)} worse episodes, and they are compared one by one. "
+                "To prefer all of one side to all of the other, give them as groups."
+            )
+        numbers += zip(better, worse)
+    return episodes, numbers
+
+
+def _rows(steps: Transitions, network: Discriminator) -> Arrays:
+    return transition_rows([steps._asdict()], network)
+
+
+def _last_steps(best: Transitions, network: Discriminator) -> Arrays:
+    """The last rows of the episodes that ended early, or of all if none did."""
+    numbers = np.asarray(best.episodes)
+    last = np.flatnonzero(np.diff(numbers, append=-1))
+    early = ended_early(best, network.spaces.max_pathlength)[numbers[last]]
+    return {name: values[last[early] if early.any() else last] for name, values in _rows(best, network).items()}
