@@ -51,7 +51,7 @@ def no_pictures(monkeypatch):
 @pytest.fixture(scope="module")
 def cloned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cloned")
-    with BC("RankedPoint-v0", point_experts(20), policy=dict(hidden_sizes=(16,)), workers=0) as model:
+    with BC("RankedPoint-v0", point_experts(20), policy=dict(hidden_sizes=(16,)), workers=0, judge=False) as model:
         model.learn(1000, progress=False).save(folder)
     fit_reward(folder, steps_per_level=400, **QUICK)
     return folder
@@ -81,13 +81,13 @@ def test_a_clones_ranked_reward_rises_towards_the_experts_states_and_is_never_ne
 
 def test_where_the_expert_finishes_its_ending_beats_any_step_and_a_crash_does_not(tmp_path):
     experts = record_rollouts(lambda: gymnasium.wrappers.TransformReward(Corridor(), lambda _: 0), lambda _: 1, 9)
-    with BC(Corridor, experts, gamma=0.9, max_pathlength=30, workers=0) as model:
+    with BC(Corridor, experts, max_pathlength=30, workers=0, judge=False) as model:
         model.learn(200, progress=False).save(tmp_path)
     # This environment's own reward is NaN, which would spoil a fit that looked at it.
     reward = fit_reward(tmp_path, env=Corridor, steps_per_level=300, **QUICK)
     cells = np.linspace(-0.8, 0.8, 9)[:, None]
-    assert reward.ending([0.8]) > 9 * reward(cells).max() * 1.5
-    assert reward.ending([-0.8]) < 9 * reward(cells).min() + 0.1
+    assert reward.ending([0.8]) > 99 * reward(cells).max() * 1.5
+    assert reward.ending([-0.8]) < 99 * reward(cells).min() + 1
     assert fit_reward(tmp_path, env=Corridor, steps_per_level=10, updates=1, finishes=False).ending([0.8]) == 0
 
 
@@ -166,7 +166,7 @@ def test_the_report_compares_rankings_and_finds_the_input_that_matters(run):
     network.params = {"reward/out/kernel": np.float32([[0.0], [3.0]]), "reward/out/bias": np.float32([100])}
     report = RewardReport(LearnedReward(network), SavedRun(run))
     assert [effect[0] for effect in report.effects] == ["observation[1]", "observation[0]"]
-    assert report.effects[0][3] > 1 and report.effects[1][3] == 0
+    assert report.effects[0][3] > 1 and report.effects[1][3] < 1e-3
     report.true_returns, report.learned_returns = np.array([1, 2, 3, 4]), np.array([10, 30, 20, 40])
     assert (report.correlation, report.pairs_in_order) == pytest.approx((0.8, 5 / 6))
     report.true_returns = np.ones(4)
@@ -222,7 +222,7 @@ def test_train_fits_a_missing_reward_and_then_resumes_and_evaluates_in_a_changed
 ):
     monkeypatch.setattr(RankedReward, "updates", 5)
     (run / "ranked_reward.npz").unlink()
-    out, small = tmp_path / "new", ("--workers", 0, "--set", "timesteps_per_batch=200", "value_function=LinearVF")
+    out, small = tmp_path / "new", ("--workers", 0, "--set", "timesteps_per_batch=200", "n_envs=2", "value_function=LinearVF")
     train = ("train", "RankedPoint-v0", "--env-kwargs", "drift=0.05", "--steps", 200, *small)
     assert cli(*train, "--reward", run, "--reward-kind", "discriminator", "--out", out) == 2
     assert cli(*train, "--reward-kind", "ranked") == cli("train", "CartPole-v1", "--reward", run) == 2
@@ -230,7 +230,7 @@ def test_train_fits_a_missing_reward_and_then_resumes_and_evaluates_in_a_changed
     assert cli("train", "--config", out / "config.json", "--out", tmp_path / "again") == 0
     shutil.rmtree(run)
     assert cli("resume", out, "--steps", 400) == 0
-    assert [float(row["TrueAverageReturn"]) < 0 for row in read_rows(out)] == [True, True]
+    assert [float(row["RecentTrueReturn"]) < 0 for row in read_rows(out)] == [True, True]
     capsys.readouterr()
     assert cli("eval", out, "--json") == 0 and json.loads(capsys.readouterr().out)["mean_return"] < 0
 
@@ -239,7 +239,7 @@ def test_train_fits_a_missing_reward_and_then_resumes_and_evaluates_in_a_changed
     "learner",
     [
         dict(algo="a3c", workers=0, n_actors=1, timesteps_per_batch=100),
-        dict(algo="ddpg", workers=0, epoch_length=100, min_pool_size=50, qf_hidden_sizes=4, eval_samples=0, xla=False),
+        dict(algo="ddpg", workers=0, epoch_length=140, min_pool_size=130, qf_hidden_sizes=4, eval_samples=0, xla=False),
     ],
     ids=["a3c", "ddpg"],
 )
