@@ -14,7 +14,7 @@ from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.optim.adam import Loss, MinibatchAdam
-from irl_lib.settings import choice, count, number, positive, sizes
+from irl_lib.settings import choice, count, positive, sizes
 
 #: The larger this is, the closer softplus(k·f)/k is to max(f, 0).
 _FLOOR_SHARPNESS = 10.0
@@ -32,9 +32,6 @@ class RankedReward(Discriminator):
 
     inputs: str = choice(
         "state", "state_next", "state_action", "state_action_next", doc="What the reward sees of a transition."
-    )
-    sharpness: float = number(
-        0.0, 0, 50, doc="β: a grade g below 1 earns (e^βg − 1)/(e^β − 1), so that middling states earn little."
     )
     hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
     updates: int = count(3000, doc="Adam steps in the fit.")
@@ -76,10 +73,7 @@ class RankedReward(Discriminator):
     def get_reward(self, observations: np.ndarray, actions: Any = None, next_observations: Any = None) -> np.ndarray:
         inputs = self.filter(self._features(observations, actions, next_observations))
         # Below 0, an episode's end would be better than going on.
-        grades = NUMPY.softplus(_FLOOR_SHARPNESS * self._outputs(NUMPY, self.params, inputs)) / _FLOOR_SHARPNESS
-        if not self.sharpness:
-            return grades
-        return np.where(grades < 1, np.expm1(self.sharpness * np.minimum(grades, 1)) / np.expm1(self.sharpness), grades)
+        return NUMPY.softplus(_FLOOR_SHARPNESS * self._outputs(NUMPY, self.params, inputs)) / _FLOOR_SHARPNESS
 
     def get_ending_reward(self, log_odds: float | None, gamma: float, **rows: Any) -> np.ndarray:
         """0, unless the best behaviour finishes early. Then the last step's reward tells its ending from a crash."""

@@ -12,7 +12,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from irl_lib.demos import bundled_demonstrations, load_expert_rollouts
-from irl_lib.demos.endings import ended_early, expert_finishes
+from irl_lib.demos.endings import ended_early, finished_episodes
 from irl_lib.demos.features import Features
 from irl_lib.demos.layouts import check_paths
 from irl_lib.demos.native import from_groups
@@ -201,7 +201,7 @@ def _fit_levels(
         demos = saved.transitions(episodes_in([{**path, "truncated": not path["terminated"]} for path in own]), network)
     rows = [saved.features.of_rows(transition_rows(paths, network)) for paths in levels]
     network.fit_grades([_rows(demos, network), *rows], [1.0, *(level.grade for level in LEVELS)])
-    finishes = expert_finishes(demos, saved.source.spaces.max_pathlength)
+    finishes = _finishes(demos, saved)
     if not saved.settings.get("trainer.absorbing_states", True):
         # Users turn that off where recordings were only cut short, so the policy must finish early too.
         finishes &= np.mean([path["terminated"] for path in levels[0]]) >= 0.5
@@ -214,7 +214,7 @@ def _fit_groups(network: RankedReward, saved: SavedRun, groups: Any) -> tuple[Tr
     steps = [saved.transitions(episodes_in(group), network) for group in groups]
     network.fit_grades([_rows(group, network) for group in steps], np.linspace(1, 0, len(groups)).tolist())
     sooner = steps[0].episode_lengths.mean() < steps[-1].episode_lengths.mean()
-    return steps[0], sooner and expert_finishes(steps[0], saved.source.spaces.max_pathlength)
+    return steps[0], sooner and _finishes(steps[0], saved)
 
 
 def _fit_pairs(network: RankedReward, saved: SavedRun, pairs: Any) -> tuple[Transitions, bool]:
@@ -230,7 +230,7 @@ def _fit_pairs(network: RankedReward, saved: SavedRun, pairs: Any) -> tuple[Tran
     better, worse = np.transpose(numbers)
     best = saved.transitions([episodes[number] for number in sorted({*better} - {*worse} or {*better})], network)
     sooner = steps.episode_lengths[better].mean() < steps.episode_lengths[worse].mean()
-    return best, sooner and expert_finishes(best, saved.source.spaces.max_pathlength)
+    return best, sooner and _finishes(best, saved)
 
 
 def _numbered(pairs: Any) -> tuple[list[Path], list[tuple[int, int]]]:
@@ -258,6 +258,10 @@ def _numbered(pairs: Any) -> tuple[list[Path], list[tuple[int, int]]]:
             )
         numbers += zip(better, worse)
     return episodes, numbers
+
+
+def _finishes(best: Transitions, saved: SavedRun) -> bool:
+    return bool(finished_episodes(best, saved.source.spaces.max_pathlength).any())
 
 
 def _rows(steps: Transitions, network: Discriminator) -> Arrays:

@@ -222,7 +222,10 @@ def test_train_fits_a_missing_reward_and_then_resumes_and_evaluates_in_a_changed
 ):
     monkeypatch.setattr(RankedReward, "updates", 5)
     (run / "ranked_reward.npz").unlink()
-    out, small = tmp_path / "new", ("--workers", 0, "--set", "timesteps_per_batch=200", "n_envs=2", "value_function=LinearVF")
+    out, small = (
+        tmp_path / "new",
+        ("--workers", 0, "--set", "timesteps_per_batch=200", "n_envs=2", "value_function=LinearVF"),
+    )
     train = ("train", "RankedPoint-v0", "--env-kwargs", "drift=0.05", "--steps", 200, *small)
     assert cli(*train, "--reward", run, "--reward-kind", "discriminator", "--out", out) == 2
     assert cli(*train, "--reward-kind", "ranked") == cli("train", "CartPole-v1", "--reward", run) == 2

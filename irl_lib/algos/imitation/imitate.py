@@ -13,7 +13,7 @@ from irl_lib.algos.imitation.head_start import HeadStart, Material
 from irl_lib.algos.imitation.imitator import MOST_STEPS
 from irl_lib.algos.imitation.judge import Judge, policy_with
 from irl_lib.algos.imitation.methods import OptionGAN
-from irl_lib.algos.imitation.nearness import finished_episodes
+from irl_lib.demos.endings import finished_episodes
 from irl_lib.demos.load import load_expert_rollouts
 from irl_lib.demos.transitions import Transitions, to_transitions
 from irl_lib.errors import DemonstrationError

@@ -126,9 +126,7 @@ class Imitator(Trainer, CloningSettings):
             raise UsageError("This method steers by nearness, so it needs judge=True. The other methods do not.")
         if self.judge:
             algo, steers = self.algo, self.steered_by_nearness
-            nearness = Nearness(
-                self.demos, algo.spaces.max_pathlength, None if self._features.whole else self._features
-            )
+            nearness = Nearness(self.demos, algo.spaces.max_pathlength, self._features)
             rng, steps = random_stream(algo.seed, Stream.JUDGING), _STEPS_PER_POLICY * (1 + steers)
             defers = algo.samplers.source.is_instance and not steers
             self._keeper = Keeper(algo, Judge(nearness, self._run_jobs, rng, steps), defers)

@@ -9,7 +9,7 @@ import numpy as np
 
 from irl_lib.algos.imitation.fitting import Descent
 from irl_lib.algos.imitation.labels import Labels, Units, huber, miss, one_hot, room, snapped
-from irl_lib.algos.imitation.nearness import deviations
+from irl_lib.demos.spread import deviations
 from irl_lib.demos.transitions import Transitions
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.resets import StateSetter

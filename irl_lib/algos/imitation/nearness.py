@@ -6,21 +6,19 @@ from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.algos.imitation.absorbing import early_ends
+from irl_lib.demos.endings import finished_episodes
+from irl_lib.demos.spread import CLIP, deviations, excess, states_by_episode
 from irl_lib.demos.transitions import Transitions
 
 _DIRECTIONS = 64
 _QUANTILES = 500
-_CLIP = 5.0
 #: The absorbing point is as far off as this many deviations in every column, and so further than any living state.
 _ABSORBING_DEVIATIONS = 6.0
 #: Larger demonstrations are thinned: by whole episodes down to the fewest, and then by steps.
-_MOST_EXPERT_ROWS, _MOST_EXPERT_NUMBERS, _FEWEST_EXPERTS = 25_000, 10_000_000, 64
+_FEWEST_EXPERTS = 64
 _SPREAD_DRAWS = 8
 #: Episodes are followed for twice the longest demonstration, but if the expert goes on, for at least this many steps.
 _LEAST_FOLLOWED_STEPS = 1000
-#: A last state has been seen before if an earlier one lies within this share of the way that it has lately come.
-_SEEN_BEFORE = 0.35
 
 
 class Trace(NamedTuple):
@@ -41,7 +39,7 @@ class Projection(NamedTuple):
     def __call__(self, observations: np.ndarray, terminated: bool) -> Trace:
         """The trace of an episode's (steps, size) flat observations."""
         rows = observations if self.features is None else self.features(observations)
-        standard = np.clip((rows - self.mean) / self.std, -_CLIP, _CLIP).astype(np.float32)
+        standard = np.clip((rows - self.mean) / self.std, -CLIP, CLIP).astype(np.float32)
         return Trace(self.directions @ standard.T, bool(terminated))
 
 
@@ -78,9 +76,9 @@ class Nearness:
         #: How long an episode of the expert's is.
         self.usual_length = float(lengths.mean()) if finished.any() else self.horizon
 
-        episodes, excess = list(_episodes(demos).items()), _excess(rows)
-        episodes = episodes[:: int(np.clip(len(episodes) // _FEWEST_EXPERTS, 1, excess))]
-        stride = -(-excess * len(episodes) // len(lengths))
+        episodes, times_over = list(states_by_episode(demos).items()), excess(rows)
+        episodes = episodes[:: int(np.clip(len(episodes) // _FEWEST_EXPERTS, 1, times_over))]
+        stride = -(-times_over * len(episodes) // len(lengths))
         # Demonstrations that only some steps were kept of must not seem to spend longer in the absorbing state.
         self._experts = [
             (plain(episode[:time_limit:stride], False).values, finished[number] * absorbed // stride)
@@ -122,51 +120,3 @@ class Nearness:
         absorbed = np.repeat(self._absorbing, sum(steps for _, steps in episodes), axis=1)
         values = np.sort(np.hstack([absorbed, *(values for values, _ in episodes)]), axis=1)
         return values[:, ((np.arange(_QUANTILES) + 0.5) / _QUANTILES * values.shape[1]).astype(int)]
-
-
-def deviations(rows: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, or more if clipping at 5 deviations would hide the expert's rare large moves.
-
-    A column that never moves has no scale of its own, and gets 1.
-    """
-    some = rows[np.random.default_rng(0).permutation(len(rows))[:: _excess(rows)]].astype(float)
-    reach = np.quantile(abs(some - some.mean(axis=0)), 0.9995, axis=0)
-    return np.where(np.ptp(some, axis=0) > 0, np.maximum(some.std(axis=0), reach / _CLIP), 1.0)
-
-
-def _excess(rows: np.ndarray) -> int:
-    """How many times too many these rows are, rounded up."""
-    return max(-(-len(rows) // _MOST_EXPERT_ROWS), -(-rows.size // _MOST_EXPERT_NUMBERS))
-
-
-def _episodes(demos: Transitions) -> dict[int, np.ndarray]:
-    numbers, starts = np.unique(demos.episodes, return_index=True)
-    return dict(zip(numbers.tolist(), np.split(demos.observations, starts[1:])))
-
-
-def finished_episodes(demos: Transitions, time_limit: int) -> np.ndarray:
-    """For each demonstration, whether it ends because the expert has finished the task."""
-    terminated = np.asarray(demos.terminated, bool)
-    ended = early_ends(np.asarray(demos.episode_lengths), terminated, np.asarray(demos.truncated), time_limit)
-    if (ended & ~terminated).any() and _end_in_mid_course(demos, ended & ~terminated):
-        ended = ended & terminated
-    # If only a few demonstrations end early, those are the expert's failures and not worth imitating.
-    return ended & (ended.mean() >= 0.5)
-
-
-def _end_in_mid_course(demos: Transitions, asked: np.ndarray) -> bool:
-    """Whether most of these episodes stop at a state from which the expert, at other times, carries on.
-
-    This tells recordings that were cut off from finished ones, where the file does not say.
-    """
-    scale = deviations(demos.observations)
-    episodes = {number: rows / scale for number, rows in list(_episodes(demos).items())[:50]}
-    endings = {number: max(len(rows) // 5, 2) for number, rows in episodes.items()}
-    going_on = np.concatenate([rows[: -endings[number]] for number, rows in episodes.items()])
-    votes = [
-        np.linalg.norm(going_on - rows[-1], axis=1).min(initial=np.inf)
-        < _SEEN_BEFORE * np.linalg.norm(rows[-endings[number] :] - rows[-1], axis=1).max()
-        for number, rows in episodes.items()
-        if asked[number]
-    ]
-    return 2 * sum(votes) > len(votes)
