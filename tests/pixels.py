@@ -30,3 +30,21 @@ class Spot(gymnasium.Env):
     def step(self, action):
         reward, self.t = 1.0 if action == self.side else -1.0, self.t + 1
         return self._frame(), reward, False, self.t == 10, {}
+
+
+class SpotAndSwitch(Spot):
+    """The observation also has a switch, which says whether to name the square's half or the other one."""
+
+    observation_space = spaces.Dict(camera=Spot.observation_space, switch=spaces.Box(100, 101, (1,), np.float32))
+
+    def _frame(self):
+        frame, switch = super()._frame(), self.np_random.integers(2)
+        self.side ^= switch
+        return {"camera": frame, "switch": np.float32([100 + switch])}
+
+
+class DimSpot(Spot):
+    """The frames hold small codes, as those of a grid world do."""
+
+    def _frame(self):
+        return super()._frame() // 50

@@ -42,6 +42,23 @@ class Point(gymnasium.Env):
         return self.x, -float(self.x @ self.x), bool(abs(self.x).max() > self.wall), self.t == self.limit, {}
 
 
+class Recall(gymnasium.Env):
+    """Shows a sign, then nothing, and then asks for the sign. Guessing earns 0 and remembering 1."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.t = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.sign - 1, 0]), {}
+
+    def step(self, action):
+        self.t += 1
+        reward = (1.0 if action == self.sign else -1.0) * (self.t == 3)
+        return np.float32([0, self.t == 2]), reward, self.t == 3, False, {}
+
+
 POINT = EnvSource(Point, max_pathlength=20).spaces
 
 

@@ -50,6 +50,7 @@ class GraphFunction:
             opens `weights_from` itself, and missing weights raise `NewWeights`.
         on_cpu: ignore `use_device`.
         sizing_seed: lets a network ask for new weights, as a loss always may, and fixes their first values.
+        threads: how many operations may run side by side. The result does not depend on it.
     """
 
     def __init__(
@@ -60,8 +61,9 @@ class GraphFunction:
         takes_weights: bool = True,
         on_cpu: bool = False,
         sizing_seed: int | None = None,
+        threads: int = 1,
     ) -> None:
-        self._build, self._xla = build, xla
+        self._build, self._xla, self._threads = build, xla, threads
         self._takes_weights, self._on_cpu, self._sizing_seed = takes_weights, on_cpu, sizing_seed
         self._graphs: dict[Any, _Graph] = {}
         self._compiled_shapes: Any = None
@@ -92,7 +94,9 @@ class GraphFunction:
         seed, trace, had_keras = self._sizing_seed, Trace(self._sizing_seed is not None), has_keras()
         try:
             with trace.running():
-                graph = _Graph(self._traced, values, shapes, compiled, "cpu" if self._on_cpu else _device, seed)
+                graph = _Graph(
+                    self._traced, values, shapes, compiled, "cpu" if self._on_cpu else _device, seed, self._threads
+                )
         except Exception:
             if has_keras() == had_keras:
                 raise
@@ -153,6 +157,7 @@ class _Graph:
         compiled: bool,
         device: str,
         seed: int | None,
+        threads: int,
     ) -> None:
         tf = tensorflow()
         graph = tf.Graph()
@@ -165,17 +170,19 @@ class _Graph:
             if compiled:
                 build = tf.function(build, autograph=False, jit_compile=True)
             self._outputs = build(*arguments_ph)
-        self.session = _session(graph, device)
+        self.session = _session(graph, device, threads)
         self._inputs_ph = [placeholder for argument in arguments_ph for placeholder in argument.values()]
 
     def run(self, arrays: list[np.ndarray]) -> Any:
         return self.session.run(self._outputs, dict(zip(self._inputs_ph, arrays)))
 
 
-def _session(graph: Any, device: str) -> Any:
+def _session(graph: Any, device: str, side_by_side: int) -> Any:
     tf = tensorflow()
     # One thread keeps sums in one order, and leaves the other cores to the samplers.
     threads = {"intra_op_parallelism_threads": 1, "inter_op_parallelism_threads": -1}
+    if side_by_side > 1:
+        threads.update(inter_op_parallelism_threads=side_by_side, use_per_session_threads=True)
     if device == "cpu":
         return tf.Session(graph=graph, config=tf.ConfigProto(**threads, device_count={"GPU": 0}))
     # Some operations have no GPU kernel, and a small network should not claim all of a GPU's memory.

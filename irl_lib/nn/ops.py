@@ -15,6 +15,8 @@ Array = Any  # a NumPy array or a TensorFlow tensor
 Arrays = Dict[str, Array]
 
 ACTIVATIONS = ("tanh", "relu", "elu", "sigmoid", "softplus")
+# The windows of a convolution take several times the memory of the images, so only this many are done at once.
+_CONVOLUTION_ROWS = 1024
 
 
 class Ops:
@@ -76,6 +78,9 @@ class Ops:
 
         The padding is TensorFlow's SAME: zeros on both sides, and the odd one at the end.
         """
+        if len(x) > _CONVOLUTION_ROWS:
+            parts = np.split(x, range(_CONVOLUTION_ROWS, len(x), _CONVOLUTION_ROWS))
+            return np.concatenate([self.conv2d(part, kernel, stride) for part in parts])
         (rows, height, width, channels), window = x.shape, kernel.shape[:2]
         places = [-(-length // stride) for length in (height, width)]
         extra = [max((n - 1) * stride + size - length, 0) for n, size, length in zip(places, window, (height, width))]

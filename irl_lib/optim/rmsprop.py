@@ -16,6 +16,7 @@ class RMSProp:
 
     def step(self, gradient: np.ndarray, learning_rate: float, decay: float, epsilon: float) -> np.ndarray:
         """Take in a gradient, and return what to subtract from the weights."""
-        before = 1 + epsilon if self._squares is None else self._squares
+        # A network that has gained or lost weights starts afresh.
+        before = self._squares if np.shape(self._squares) == gradient.shape else 1 + epsilon
         self._squares = decay * before + (1 - decay) * (gradient * gradient + epsilon)
         return learning_rate * gradient / np.sqrt(self._squares)

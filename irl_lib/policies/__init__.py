@@ -2,7 +2,15 @@
 
 from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.base import Policy
-from irl_lib.policies.convolutional import ConvolutionalPolicy, build_shared_network
+from irl_lib.policies.convolutional import (
+    ConvolutionalCategoricalOptionPolicy,
+    ConvolutionalGaussianOptionPolicy,
+    ConvolutionalPolicy,
+    ConvolutionalValueFunction,
+    GatedConvolutionalCategoricalPolicy,
+    GatedConvolutionalGaussianPolicy,
+    build_shared_network,
+)
 from irl_lib.policies.deterministic import DeterministicMLPPolicy, GatedDeterministicMLPPolicy
 from irl_lib.policies.gated import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy
 from irl_lib.policies.kfac_value import KfacValueFunction
@@ -15,10 +23,15 @@ __all__ = [
     "ActorCriticPolicy",
     "CategoricalMLPPolicy",
     "CategoricalOptionPolicy",
+    "ConvolutionalCategoricalOptionPolicy",
+    "ConvolutionalGaussianOptionPolicy",
     "ConvolutionalLSTMPolicy",
     "ConvolutionalPolicy",
+    "ConvolutionalValueFunction",
     "DeterministicMLPPolicy",
     "GatedCategoricalMLPPolicy",
+    "GatedConvolutionalCategoricalPolicy",
+    "GatedConvolutionalGaussianPolicy",
     "GatedDeterministicMLPPolicy",
     "GatedGaussianMLPPolicy",
     "GaussianMLPPolicy",

@@ -33,13 +33,14 @@ class ActorCriticPolicy(GaussianMLPPolicy):
 
     action_kinds = Policy.action_kinds
     predicts_values: ClassVar[bool] = True
+    shows_layers: ClassVar[bool] = True
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._continuous = spaces.action.kind == "Box"
         super().setup(spaces, rng)
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
-        return self._init_dense_layers(rng, self.spaces.observation.size)
+        return {**self._init_encoder(rng), **self._init_dense_layers(rng, self._encoded_size)}
 
     def _init_dense_layers(self, rng: np.random.Generator, inputs: int) -> Arrays:
         widths, outputs = [inputs, *self.hidden_sizes], self._widths()[-1]
@@ -52,8 +53,9 @@ class ActorCriticPolicy(GaussianMLPPolicy):
 
     def trunk(self, ops: Ops, params: Arrays, inputs: Arrays) -> tuple[Array, Arrays]:
         """The (N, width) features that both heads see, and each layer's activations by name."""
-        layers = trunk_layers(ops, params, inputs["observations"], self.activation)
-        return [inputs["observations"], *layers.values()][-1], layers
+        encoded, first_layers = self._encode(ops, params, inputs["observations"])
+        layers = trunk_layers(ops, params, encoded, self.activation)
+        return [encoded, *layers.values()][-1], {**first_layers, **layers}
 
     def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
         return self._heads(ops, params, self.trunk(ops, params, inputs)[0])

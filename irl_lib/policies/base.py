@@ -36,6 +36,12 @@ class Policy(Part, Network):
     gated: ClassVar[bool] = False
     #: it remembers earlier steps of the episode,
     has_memory: ClassVar[bool] = False
+    #: a gradient passes through that memory along windows of steps,
+    unrolls_memory: ClassVar[bool] = False
+    #: it has convolutions for images,
+    sees_images: ClassVar[bool] = False
+    #: its `trunk` gives each layer's activations,
+    shows_layers: ClassVar[bool] = False
     #: and it runs options that end themselves.
     chooses_options: ClassVar[bool] = False
     #: The type of the observations in its paths.
@@ -86,6 +92,10 @@ class Policy(Part, Network):
     def inputs(self, observations: np.ndarray) -> Arrays:
         """What `forward` sees of flat observations. No gradient passes through here."""
         return {"observations": self.ob_rms(observations) if self.ob_rms else observations}
+
+    def replay_inputs(self, paths: list[dict[str, Any]], n_steps: int) -> Arrays:
+        """What `forward` sees of all steps of the paths. A gradient may pass through a memory for `n_steps` steps."""
+        return self.inputs(np.concatenate([path["observations"] for path in paths]))
 
     def dist_info(self, observations: np.ndarray) -> Arrays:
         """The action distribution for (N, size) flat observations."""

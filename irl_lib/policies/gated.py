@@ -35,8 +35,11 @@ class GatedMLPPolicy(MLPPolicy):
         super().setup(spaces, rng)
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
-        widths = [self.spaces.observation.size, *self.gate_hidden_sizes, self.num_options]
-        return {**self._init_options(rng, range(self.num_options)), **init_mlp(rng, "gate", widths, self.initializer)}
+        return {
+            **self._init_encoder(rng),
+            **self._init_options(rng, range(self.num_options)),
+            **init_mlp(rng, "gate", [self._encoded_size, *self.gate_hidden_sizes, self.num_options], self.initializer),
+        }
 
     def _init_options(self, rng: np.random.Generator, options: range) -> Arrays:
         return init_options(rng, options, self._widths(), self.use_shared_layer, self.initializer, OUTPUT_NORM)
@@ -52,14 +55,15 @@ class GatedMLPPolicy(MLPPolicy):
         raise NotImplementedError
 
     def _outputs(self, ops: Ops, params: Arrays, inputs: Arrays) -> Array:
-        observations = inputs["observations"]
-        return option_outputs(ops, params, observations, self.activation, self.num_options, self.frozen_options)
+        features, _ = self._encode(ops, params, inputs["observations"])
+        return option_outputs(ops, params, features, self.activation, self.num_options, self.frozen_options)
 
     def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
         if self.gate:
             gate = inputs["gate_dist"]
         else:
-            gate = ops.softmax(mlp(ops, params, "gate", inputs["observations"], self.activation))
+            features, _ = self._encode(ops, params, inputs["observations"])
+            gate = ops.softmax(mlp(ops, params, "gate", features, self.activation))
         dists = self.option_dists(ops, params, inputs)
         return {**{name: ops.sum(gate[:, :, None] * value, 1) for name, value in dists.items()}, "gate_dist": gate}
 
@@ -98,14 +102,20 @@ class GatedMLPPolicy(MLPPolicy):
 
 
 class GatedCategoricalMLPPolicy(GatedMLPPolicy, CategoricalMLPPolicy):
-    """logits = Σ g_k logits_k."""
+    """Options for discrete actions, mixed by the gate's weights g: logits = Σ g_k logits_k.
+
+    `forward` gives `action_dist_logits`, (N, choices), and the weights as `gate_dist`, (N, options).
+    """
 
     def option_dists(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
         return {LOGITS: self._outputs(ops, params, inputs)}
 
 
 class GatedGaussianMLPPolicy(GatedMLPPolicy, GaussianMLPPolicy):
-    """μ = Σ g_k μ_k and log σ = Σ g_k log σ_k."""
+    """Options for Box actions, mixed by the gate's weights g: μ = Σ g_k μ_k and log σ = Σ g_k log σ_k.
+
+    `forward` gives what `GaussianMLPPolicy`'s does, and the weights as `gate_dist`, (N, options).
+    """
 
     def _init_options(self, rng: np.random.Generator, options: range) -> Arrays:
         params = super()._init_options(rng, options)

@@ -60,6 +60,7 @@ class KfacValueFunction(_NetworkValueFunction):
     )
     async_eigen_decomp: bool = flag(False, doc="Decompose the factors on another thread.")
 
+    sees_policy_outputs = True
     checkpointed = ("optimizer", "_rng")
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
@@ -67,7 +68,7 @@ class KfacValueFunction(_NetworkValueFunction):
             raise UsageError(f"{type(self).__name__} serves Box actions, but the environment has {spaces.action}.")
         super().setup(spaces, rng)
         widths = [2 * spaces.observation.size + 2 * spaces.action.size + 2, *self.hidden_sizes, 1]
-        self.params = init_mlp(rng, "value", widths, self.initializer, output_norm=0.1)
+        self.params = init_mlp(rng, "value", widths, self.initializer, self.output_norm)
         self.optimizer = KfacOptimizer(
             weight_decay_dict={name: self.weight_decay for name in self.params if name.endswith("/kernel")},
             **{name: getattr(self, name) for name in _OPTIMIZER_SETTINGS},
@@ -77,7 +78,7 @@ class KfacValueFunction(_NetworkValueFunction):
 
     def _features(self, path: Path) -> np.ndarray:
         if "info" not in path:
-            raise UsageError(f"{type(self).__name__} sees the policy's output. Use ACKTR, or MLPValueFunction.")
+            raise UsageError(f"{type(self).__name__} needs the policy's outputs, as the path's `info`.")
         observations, info, time = path["observations"], path["info"], path["timesteps"][:, None]
         states = self._ob_rms(observations) if self.normalize else observations
         previous = info[MEMORY] if np.shape(info.get(MEMORY)) == states.shape else np.zeros_like(states)

@@ -26,7 +26,7 @@ _LOOSE_BOUNDS_FACTOR = 10
 
 
 class MLPPolicy(Policy):
-    """The network that both policies have."""
+    """The base of the policies that are made of dense layers."""
 
     hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
     hid_size: int | None = optional(count(None, doc="One width for all hidden layers, in place of `hidden_sizes`."))
@@ -54,18 +54,33 @@ class MLPPolicy(Policy):
             raise UsageError("hid_size and num_hid_layers say the same as hidden_sizes. Give either, not both.")
         return {"hidden_sizes": implied}
 
+    # A policy for images replaces these three, to put convolutions before the dense layers.
+    @property
+    def _encoded_size(self) -> int:
+        return self.spaces.observation.size
+
+    def _init_encoder(self, rng: np.random.Generator) -> Arrays:
+        return {}
+
+    def _encode(self, ops: Ops, params: Arrays, observations: Array) -> tuple[Array, Arrays]:
+        """The (N, width) input of the dense layers, and the activations of any layers before them."""
+        return observations, {}
+
     def _widths(self) -> list[int]:
-        return [self.spaces.observation.size, *self.hidden_sizes, self.distribution.size]
+        return [self._encoded_size, *self.hidden_sizes, self.distribution.size]
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
-        return init_mlp(rng, "policy", self._widths(), self.initializer, OUTPUT_NORM)
+        return {**self._init_encoder(rng), **init_mlp(rng, "policy", self._widths(), self.initializer, OUTPUT_NORM)}
 
     def _outputs(self, ops: Ops, params: Arrays, inputs: Arrays) -> Array:
-        return mlp(ops, params, "policy", inputs["observations"], self.activation)
+        return mlp(ops, params, "policy", self._encode(ops, params, inputs["observations"])[0], self.activation)
 
 
 class CategoricalMLPPolicy(MLPPolicy):
-    """Logits for Discrete, MultiDiscrete and MultiBinary actions."""
+    """A network for Discrete, MultiDiscrete and MultiBinary actions.
+
+    `forward` gives `action_dist_logits`, (N, choices), with the choices of an action's entries side by side.
+    """
 
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete", "MultiDiscrete", "MultiBinary")
 
@@ -76,6 +91,7 @@ class CategoricalMLPPolicy(MLPPolicy):
 class GaussianMLPPolicy(MLPPolicy):
     """A diagonal Gaussian for Box actions. log σ is a free vector, or with `gaussian_fixed_var=False` an output.
 
+    `forward` gives `action_dist_mu` and `action_dist_logstd`, each (N, action size).
     With `scale_to_bounds`, the network's outputs and `init_std` are in units in which the action space is ±1.
     Where it has no bounds, `scale_to_actions` takes those units from an expert.
     """

@@ -11,13 +11,13 @@ from irl_lib.errors import UsageError
 from irl_lib.nn.layers import dense, hidden, init_dense, init_mlp, named_initializer
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
 from irl_lib.policies.mlp import OUTPUT_NORM, CategoricalMLPPolicy, GaussianMLPPolicy, MLPPolicy
-from irl_lib.policies.value import Units
-from irl_lib.settings import count
+from irl_lib.policies.value import ValueScale
+from irl_lib.settings import count, optional, positive, when
 from irl_lib.settings.kinds import MOST_OPTIONS
 
 
 class OptionHeads(NamedTuple):
-    """(N, options) arrays: log μ(ω | s), β_ω(s), and Q(s, ω) in the policy's `units`."""
+    """(N, options) arrays: log μ(ω | s), β_ω(s), and Q(s, ω), which the policy's `units` standardise."""
 
     log_mu: Array
     beta: Array
@@ -32,11 +32,18 @@ class OptionPolicy(MLPPolicy):
     """
 
     num_options: int = count(2, doc="Options to choose among.", most=MOST_OPTIONS)
+    head_norm: float | None = optional(
+        positive(
+            None,
+            doc="The norm of the first columns of the heads Q, μ and β. None is 0.1 for Q and 0.01 for the others.",
+            needs=when(initializer="normc"),
+        )
+    )
 
     has_memory = chooses_options = True
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
-        self.units = Units()
+        self.units = ValueScale()
         super().setup(spaces, rng)
 
     @property
@@ -48,17 +55,18 @@ class OptionPolicy(MLPPolicy):
         return [*widths, self.num_options * size]
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
-        widths, small = self._widths()[:-1], named_initializer(self.initializer, OUTPUT_NORM)
+        widths, small = self._widths()[:-1], named_initializer(self.initializer, self.head_norm or OUTPUT_NORM)
         return {
             **super().init_params(rng),
-            **init_mlp(rng, "value", [*widths, self.num_options], self.initializer, output_norm=0.1),
+            **init_mlp(rng, "value", [*widths, self.num_options], self.initializer, output_norm=self.head_norm or 0.1),
             **init_dense(rng, "selection", widths[-1], self.num_options, small),
             **init_dense(rng, "termination", widths[-1], self.num_options, small),
         }
 
     def heads(self, ops: Ops, params: Arrays, observations: Array) -> OptionHeads:
         """The heads for filtered rows. μ and β pass no gradient to the trunks that they read."""
-        policy, value = (hidden(ops, params, trunk, observations, self.activation) for trunk in ("policy", "value"))
+        features, _ = self._encode(ops, params, observations)
+        policy, value = (hidden(ops, params, trunk, features, self.activation) for trunk in ("policy", "value"))
         return OptionHeads(
             ops.log_softmax(dense(params, "selection", ops.stop_gradient(policy))),
             ops.sigmoid(dense(params, "termination", ops.stop_gradient(value))),
@@ -99,27 +107,27 @@ class OptionPolicy(MLPPolicy):
         return actions, {**dist, "option": option, "option_drawn": drawn}, memory
 
     def get_heads(self, observations: Any) -> OptionHeads:
-        """The heads for flat observations, with Q in the units of the scaled reward."""
+        """The heads for (N, size) flat observations, with Q as a sum of scaled rewards."""
         rows = np.atleast_2d(as_rows(observations))
         heads = self.heads(NUMPY, self.params, super().inputs(rows)["observations"])
         return heads._replace(q=self.units.decode(heads.q))
 
     def get_option(self, observations: Any) -> np.ndarray:
-        """An option for each row, drawn from μ."""
+        """An option for each of N flat observations, drawn from μ: (N,)."""
         log_mu = self.get_heads(observations).log_mu
         return _draw(log_mu, self._rng.random(len(log_mu)))
 
     def get_tpred(self, observations: Any, options: Any) -> np.ndarray:
-        """The chance β that each row's option ends there."""
+        """The chance β that the option ends at each of N flat observations: (N,). Give one option, or N."""
         return _pick(self.get_heads(observations).beta, options)
 
     def get_term(self, observations: Any, options: Any) -> np.ndarray:
-        """Whether each row's option ends there, drawn from β."""
+        """Whether the option ends at each of N flat observations, drawn from β: (N,). Give one option, or N."""
         beta = self.get_tpred(observations, options)
         return self._rng.random(len(beta)) < beta
 
     def get_vpred(self, observations: Any, options: Any) -> np.ndarray:
-        """Q of each row's option."""
+        """Q of the option at each of N flat observations: (N,). Give one option, or N."""
         return _pick(self.get_heads(observations).q, options)
 
     def get_state(self) -> Arrays:
@@ -127,7 +135,7 @@ class OptionPolicy(MLPPolicy):
 
     def set_state(self, state: Arrays) -> None:
         super().set_state(state)
-        self.units = Units(*state["units"].tolist())
+        self.units = ValueScale(*state["units"].tolist())
 
 
 def _draw(log_probs: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -142,11 +150,11 @@ def _pick(values: np.ndarray, options: Any) -> np.ndarray:
 
 
 class CategoricalOptionPolicy(OptionPolicy, CategoricalMLPPolicy):
-    """Each option has logits of its own."""
+    """Option-critic's policy for discrete actions. Each option has logits of its own. See `OptionPolicy`."""
 
 
 class GaussianOptionPolicy(OptionPolicy, GaussianMLPPolicy):
-    """Each option has a mean and a log σ of its own."""
+    """Option-critic's policy for Box actions. Each option has a mean and a log σ of its own. See `OptionPolicy`."""
 
     def _init_logstd(self, name: str) -> Arrays:
         return {name: np.tile(row, (self.num_options, 1)) for name, row in super()._init_logstd(name).items()}

@@ -27,8 +27,7 @@ class MemoryPolicy(Policy):
         return {**super().inputs(observations), MEMORY: np.zeros((len(observations), self.memory_size), np.float32)}
 
     def replay_inputs(self, paths: list[dict[str, Any]], n_steps: int) -> Arrays:
-        """What `forward` sees of whole paths. A gradient may pass through the memory for `n_steps` steps."""
-        inputs = self.inputs(np.concatenate([path["observations"] for path in paths]))
+        inputs = super().replay_inputs(paths, n_steps)
         return {**inputs, MEMORY: np.concatenate([path["info"][MEMORY] for path in paths])}
 
     def step(
@@ -40,7 +39,10 @@ class MemoryPolicy(Policy):
 
 
 class StackedGaussianMLPPolicy(MemoryPolicy, GaussianMLPPolicy):
-    """A Gaussian policy on the current and the previous filtered observation."""
+    """A `GaussianMLPPolicy` on the current and the previous filtered observation.
+
+    Its memory is that previous observation, (N, observation size), which is zero at an episode's start.
+    """
 
     @property
     def memory_size(self) -> int:
@@ -59,10 +61,15 @@ class StackedGaussianMLPPolicy(MemoryPolicy, GaussianMLPPolicy):
 
 
 class LSTMPolicy(MemoryPolicy, ActorCriticPolicy):
-    """An LSTM of `n_lstm` units between the trunk and the two heads. Its memory is the cell and then the output."""
+    """An `ActorCriticPolicy` with an LSTM between the trunk and the two heads.
+
+    Its memory is (N, 2·`n_lstm`): the cell's state and then its output. Call `reset` before each episode of `act`.
+    """
 
     n_lstm: int = count(64, doc="Units of the LSTM.", most=4096)
     hidden_sizes = (64,)
+
+    unrolls_memory = True
 
     @property
     def memory_size(self) -> int:
@@ -85,7 +92,8 @@ class LSTMPolicy(MemoryPolicy, ActorCriticPolicy):
     def replay_inputs(self, paths: list[dict[str, Any]], n_steps: int) -> Arrays:
         """Lays the paths end to end, in windows of `n_steps` steps.
 
-        A path's first step and a window's take the memory that was stored, and the others the one that is computed.
+        The first step of a path or of a window starts from the memory that the sampler stored. Every other step carries
+        on from the step before it, so that a gradient passes back through them.
         """
         inputs = super().replay_inputs(paths, n_steps)
         rows = len(inputs[MEMORY])
@@ -109,18 +117,22 @@ class LSTMPolicy(MemoryPolicy, ActorCriticPolicy):
         return ops.concat([cell, opened[:, -units:] * ops.tanh(cell)])
 
     def _unroll(self, ops: Ops, params: Arrays, features: Array, inputs: Arrays) -> Array:
-        """The memory after each row. It is no loop in the graph, since K-FAC could not see inside one."""
+        """The memory after each row. The steps are written out, since K-FAC cannot see inside a loop in the graph."""
         carried, stored = inputs["windows/carried"], inputs["windows/stored"]
         steps = int(carried.shape[1])
-        windows = ops.reshape(ops.concat([features, inputs["windows/padding"]], 0), (-1, steps, self._feature_size))
+        padded = "windows/padding" in inputs
+        if padded:
+            features = ops.concat([features, inputs["windows/padding"]], 0)
+        windows = ops.reshape(features, (-1, steps, self._feature_size))
         memories = [stored[:, 0]]
         for t in range(steps):
             memories.append(self._cell(ops, params, windows[:, t], carried[:, t] * memories[-1] + stored[:, t]))
-        return ops.reshape(ops.concat(memories[1:]), (-1, self.memory_size))[: inputs["windows/rows"]]
+        rows = ops.reshape(ops.concat(memories[1:]), (-1, self.memory_size))
+        return rows[: inputs["windows/rows"]] if padded else rows
 
     def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
         features, _ = self.trunk(ops, params, inputs)
-        if "windows/rows" in inputs:
+        if "windows/carried" in inputs:
             memory = self._unroll(ops, params, features, inputs)
         else:
             memory = self._cell(ops, params, features, inputs[MEMORY])
@@ -128,6 +140,6 @@ class LSTMPolicy(MemoryPolicy, ActorCriticPolicy):
 
 
 class ConvolutionalLSTMPolicy(LSTMPolicy, ConvolutionalPolicy):
-    """The LSTM on the convolutional trunk."""
+    """`LSTMPolicy` on the trunk of `ConvolutionalPolicy`, for the observations that this takes."""
 
     hidden_sizes = (256,)

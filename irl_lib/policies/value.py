@@ -23,20 +23,24 @@ def _joined(paths: list[Path], *keys: str) -> Path:
 
 
 class ValueFunction(Part):
-    """Predicts from a path's `observations` and `timesteps`, row by row."""
+    """Predicts the discounted return from each step of a path. A subclass writes `predict` and `fit`."""
 
     checkpointed: ClassVar[tuple[str, ...]] = ()
+    #: Whether `predict` also needs the policy's outputs at those steps, as `path["info"]`.
+    sees_policy_outputs: ClassVar[bool] = False
+    #: Whether it has `make_batch` and `constrained_loss`, by which PPO trains it along with the policy.
+    trains_in_policy_loss: ClassVar[bool] = False
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         """Size the function. The learner calls this."""
         self.spaces = spaces
 
     def predict(self, path: Path) -> np.ndarray:
-        """The value of each step: (T,)."""
+        """The (T,) values of a path with (T, size) flat `observations` and (T,) `timesteps`."""
         raise NotImplementedError
 
     def fit(self, paths: list[Path]) -> None:
-        """Move towards the paths' returns."""
+        """Move towards the paths' `returns` or `lambda_returns`, which are (T,) each."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -44,7 +48,7 @@ class ValueFunction(Part):
 
 
 class LinearVF(ValueFunction):
-    """Ridge regression of the returns on s, s², t/100, (t/100)² and 1."""
+    """Ridge regression of the returns on s, s², t/100, (t/100)² and 1, for the state s at step t. It starts at 0."""
 
     ridge: float = positive(2.0, doc="The weight of the L2 penalty in the regression.")
 
@@ -66,31 +70,37 @@ class LinearVF(ValueFunction):
         self.coeffs = np.linalg.solve(gram, features.T @ batch["returns"])
 
 
-class Units(NamedTuple):
+class ValueScale(NamedTuple):
     """value = output·scale + shift, so that a network need not learn the rewards' size."""
 
     shift: float = 0.0
     scale: float = 1.0
 
     def encode(self, values: np.ndarray) -> np.ndarray:
+        """The network's outputs that stand for these values."""
         return (values - self.shift) / self.scale
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """The values that the network's outputs stand for."""
         return outputs.astype(np.float64) * self.scale + self.shift
 
-    def fitted(self, targets: np.ndarray, params: Arrays, first: bool) -> tuple[Units, Arrays]:
-        """The targets' units, and a layer `value/out` that predicts the same in them (van Hasselt et al. 2016).
+    def fitted(self, targets: np.ndarray, params: Arrays, first: bool) -> tuple[ValueScale, Arrays]:
+        """The scale that standardises the (N,) targets, and weights that predict the same values as before under it.
 
-        At `first` the predictions are worth nothing, so they move with the units.
+        Only the layer `value/out` changes (van Hasselt et al. 2016). With `first` it stays as it is, since an untrained
+        network's predictions are not worth keeping.
         """
         shift, scale = float(targets.mean()), float(targets.std())
         if first:
-            return Units(shift, scale or 1.0), params
-        # Equal targets must not shrink the unit to nothing.
+            return ValueScale(shift, scale or 1.0), params
+        # A batch of equal targets must not shrink the scale to nothing.
         scale = max(scale, 0.9 * self.scale, 1e-6)
         kernel = params["value/out/kernel"] * (self.scale / scale)
         bias = (params["value/out/bias"] * self.scale + self.shift - shift) / scale
-        return Units(shift, scale), {**params, "value/out/kernel": kernel, "value/out/bias": bias}
+        return ValueScale(shift, scale), {**params, "value/out/kernel": kernel, "value/out/bias": bias}
+
+
+Units = ValueScale  # its name in earlier releases
 
 
 class _NetworkValueFunction(ValueFunction):
@@ -104,6 +114,9 @@ class _NetworkValueFunction(ValueFunction):
     initializer: str = choice(
         *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
     )
+    output_norm: float = positive(
+        0.1, doc="The norm of the output layer's first kernel.", needs=when(initializer="normc")
+    )
     target: str = choice(
         "lambda_returns", "returns", doc="Whether it is fitted to λ-returns or to plain discounted returns."
     )
@@ -113,14 +126,23 @@ class _NetworkValueFunction(ValueFunction):
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         super().setup(spaces, rng)
-        widths = [spaces.observation.size + 1, *self.hidden_sizes, 1]
-        self.params = init_mlp(rng, "value", widths, self.initializer, output_norm=0.1)
-        self._ob_rms = RunningMeanStd(spaces.observation.size)
-        self._units = Units()
+        self.params = self._init_params(rng)
+        self._ob_rms = self._make_filter()
+        self._units = ValueScale()
+
+    def _init_params(self, rng: np.random.Generator) -> Arrays:
+        widths = [self.spaces.observation.size + 1, *self.hidden_sizes, 1]
+        return init_mlp(rng, "value", widths, self.initializer, self.output_norm)
+
+    def _make_filter(self) -> RunningMeanStd:
+        return RunningMeanStd(self.spaces.observation.size)
+
+    def _elapsed_share(self, path: Path) -> np.ndarray:
+        return (path["timesteps"][:, None] / self.spaces.max_pathlength).astype(np.float32)
 
     def _features(self, path: Path) -> np.ndarray:
         states = self._ob_rms(path["observations"]) if self.normalize else path["observations"]
-        return np.hstack([states, (path["timesteps"][:, None] / self.spaces.max_pathlength).astype(np.float32)])
+        return np.hstack([states, self._elapsed_share(path)])
 
     def _outputs(self, ops: Ops, params: Arrays, features: Array) -> Array:
         return mlp(ops, params, "value", features, self.activation)[:, 0]
@@ -136,10 +158,32 @@ class _NetworkValueFunction(ValueFunction):
 
 
 class MLPConstrainedValueFunction(_NetworkValueFunction):
-    """A network that trains in PPO's own loss, which stops paying for a move beyond the clip range."""
+    """A network on the state and the time, whose loss stops paying for a move beyond a clip range.
+
+    PPO trains it in its own loss, with its own settings. Under any other learner, `fit` takes 5 passes of Adam at 0.001
+    over minibatches of 250 rows, with a clip range of 0.2.
+    """
+
+    trains_in_policy_loss = True
+    checkpointed = ("_rng", "_adam")
+
+    def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        super().setup(spaces, rng)
+        self._rng, self._adam = rng, MinibatchAdam(self._loss_of_fit)
+
+    def _loss_of_fit(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
+        return self.constrained_loss(params, batch, 0.2), {}
+
+    def fit(self, paths: list[Path]) -> None:
+        data = self.make_batch(paths)
+        indices = shuffled_minibatches(self._rng, len(data["targets"]), batch_size=250, epochs=5)
+        self.params, _ = self._adam.run(self.params, data, indices, learning_rate=1e-3)
+
+    def close(self) -> None:
+        self._adam.close()
 
     def make_batch(self, paths: list[Path]) -> Arrays:
-        """`features`, `targets`, and the network's `old` outputs."""
+        """For the paths' N steps: (N, width) `features`, (N,) `targets`, and the network's (N,) `old` outputs."""
         batch = _joined(paths, "observations", "timesteps", self.target)
         data = self._training_data(batch, batch[self.target])
         return {**data, "old": self._outputs(NUMPY, self.params, data["features"])}
@@ -153,7 +197,10 @@ class MLPConstrainedValueFunction(_NetworkValueFunction):
 
 
 class MLPValueFunction(_NetworkValueFunction):
-    """A network that is fitted to `mixfrac`·target + (1 − `mixfrac`)·old prediction."""
+    """A network on the state and the elapsed share of the time limit.
+
+    `fit` moves it towards `mixfrac`·target + (1 − `mixfrac`)·old prediction.
+    """
 
     mixfrac: float = number(1.0, 0, 1, doc="The new target's share. The rest is the old prediction.")
     l2_penalty_weight: float = number(0.0, doc="The weight of the L2 penalty on the kernels.")

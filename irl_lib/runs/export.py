@@ -77,6 +77,8 @@ def _trace(onnx: Any, policy: Policy) -> Any:
         inputs.append(memory)
     traced: Any = copy.deepcopy(policy)
     traced.evaluate_inputs = lambda given: traced.forward(OnnxOps(), traced.params, given)
+    if policy.chooses_options:
+        traced.heads = lambda _, params, rows: policy.heads(OnnxOps(), params, rows)
     with np.errstate(all="ignore"):
         actions, _, next_memory = traced.step(inputs[0], memory, None)
         actions = NUMPY.clip(actions.reshape(ROWS, -1).astype(np.float32), *np.float32([space.low, space.high]))

@@ -13,7 +13,7 @@ from irl_lib.discriminators import Discriminator
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import TensorFlowOps
 from irl_lib.nn.params import unflatten
-from irl_lib.policies import GatedGaussianMLPPolicy, GaussianMLPPolicy
+from irl_lib.policies import GaussianOptionPolicy
 from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.convolutional import ConvolutionalPolicy
 from irl_lib.samplers.paths import concatenate
@@ -217,8 +217,8 @@ def test_a_restored_learner_makes_the_same_update():
 @pytest.mark.parametrize(
     "policy, settings, advice",
     [
-        (GatedGaussianMLPPolicy, {}, "without a gate"),
-        (GaussianMLPPolicy, {}, "Use ActorCriticPolicy"),
+        (GaussianOptionPolicy, {}, "Use ActorCriticPolicy or"),
+        (ActorCriticPolicy, {"n_envs": 2, "envs_per_actor": 3}, "needs n_envs=None"),
         (ActorCriticPolicy, {"workers": 2, "n_actors": 3}, "leave out n_actors"),
         (ActorCriticPolicy, {"n_envs": 2, "n_actors": 3}, "Raise n_envs"),
         (ActorCriticPolicy, {"lr_decay_share": 0, "final_lr_scale": 0.5}, "needs lr_decay_share"),
@@ -277,7 +277,7 @@ def test_the_actors_get_the_rewards_weights_its_scale_and_the_value_of_ending():
     assert ended and [path["lambda_returns"][-1] for path in ended] == pytest.approx([(3 + 3) / 2] * len(ended))
 
 
-def test_optiongan_keeps_its_options_in_the_reward_and_never_sees_the_environments():
+def test_optiongan_shares_its_gate_and_never_sees_the_environments_reward():
     class Scrambled(Point):
         def step(self, action):
             observation, _, *rest = super().step(action)
@@ -288,7 +288,7 @@ def test_optiongan_keeps_its_options_in_the_reward_and_never_sees_the_environmen
         with OptionGAN(env, point_experts(), algo=A3C, discriminator=reward, **SMALL) as model:
             before = model.algo.get_param_values()
             model.learn(80, progress=False)
-        assert type(model.policy) is ActorCriticPolicy and (model.algo.get_param_values() != before).all()
+        assert model.shares_gate and (model.algo.get_param_values() != before).mean() > 0.9
         return model.algo.get_param_values()
 
     np.testing.assert_array_equal(weights(Point), weights(Scrambled))

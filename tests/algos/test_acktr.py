@@ -1,12 +1,10 @@
 import copy
 
-import gymnasium
 import numpy as np
 import pytest
-from gymnasium import spaces
 
 from irl_lib import load_policy
-from irl_lib.algos import GAIL, TRPO, AdversarialTrainer
+from irl_lib.algos import GAIL, AdversarialTrainer
 from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.rl.acktr import ACKTR
 from irl_lib.demos import record_rollouts
@@ -24,24 +22,7 @@ from irl_lib.policies.recurrent import ConvolutionalLSTMPolicy, LSTMPolicy, Stac
 from irl_lib.samplers.paths import concatenate
 from irl_lib.state import restore, snapshot
 from tests.pixels import SMALL_NET, Spot
-from tests.toys import POINT, Point, point_experts, scramble, sized
-
-
-class Recall(gymnasium.Env):
-    """Shows a sign, then nothing, and then asks for the sign. Guessing earns 0 and remembering 1."""
-
-    observation_space = spaces.Box(-1, 1, (2,), np.float32)
-    action_space = spaces.Discrete(2)
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        self.sign, self.t = int(self.np_random.integers(2)), 0
-        return np.float32([2 * self.sign - 1, 0]), {}
-
-    def step(self, action):
-        self.t += 1
-        reward = (1.0 if action == self.sign else -1.0) * (self.t == 3)
-        return np.float32([0, self.t == 2]), reward, self.t == 3, False, {}
+from tests.toys import POINT, Point, Recall, point_experts, scramble, sized
 
 
 def discrete(env=Recall, policy=None, cls=ACKTR, **settings):
@@ -322,16 +303,9 @@ def test_gail_assembles_acktr_with_its_own_parts():
     assert (model.algo.steps_per_env, model.algo.value_function.updates) == (7, 3)
 
 
-class Remembers(GaussianMLPPolicy):
-    memory_size = 1
-
-
 @pytest.mark.parametrize(
     "make, message",
     [
-        (lambda: TRPO(Recall, LSTMPolicy()), "Use ACKTR"),
-        (lambda: TRPO(Point, StackedGaussianMLPPolicy()), "Use ACKTR"),
-        (lambda: box(Remembers()), "MemoryPolicy"),
         (lambda: box(timesteps_per_batch=10), "only one"),
         (lambda: box(vf_coef=1), "predicts values"),
         (lambda: box(learning_rate=2), "1e-8 to 1"),
@@ -340,8 +314,9 @@ class Remembers(GaussianMLPPolicy):
         (lambda: discrete(momentum=1), "below 1"),
         (lambda: discrete(value_function=LinearVF()), "its own values"),
         (lambda: sized(KfacValueFunction(), EnvSource(Recall).spaces), "Box actions"),
-        (lambda: sized(KfacValueFunction(), POINT).predict({"observations": 0}), "Use ACKTR"),
-        (lambda: TRPO(Point, value_function=KfacValueFunction()), "for ACKTR"),
+        (lambda: sized(KfacValueFunction(), POINT).predict({"observations": 0}), "policy's outputs"),
+        (lambda: discrete(policy_kwargs={"n_lstm": 3}), "Give those settings to your policy"),
+        (lambda: ACKTR(Recall, policy_kwargs={"n_lstm": 3}), "Unknown ActorCriticPolicy setting"),
     ],
 )
 def test_what_cannot_work_is_refused_with_advice(make, message):
@@ -353,3 +328,25 @@ def test_what_cannot_work_is_refused_with_advice(make, message):
 def test_either_setting_changes_the_presets_batch(given, steps):
     with Assembly(Point, {"algo": "acktr", **given}, preset="paper").make_algo() as algo:
         assert algo.steps_per_env == steps
+
+
+def test_policy_kwargs_size_the_default_policy_or_a_class():
+    assert ACKTR(Recall, policy_kwargs={"hidden_sizes": 5}).policy.params["trunk/0/kernel"].shape == (2, 5)
+    assert ACKTR(Point, LSTMPolicy, policy_kwargs={"n_lstm": 3}).initial_state.shape == (20, 6)
+
+
+def test_the_sources_summaries_are_logged_and_verbose_prints_them(capsys):
+    with discrete(verbose=1, nprocs=2, vf_fisher_coef=0.5) as algo, discrete(vf_fisher_coef=0.5) as quiet:
+        paths = algo.step()[1]
+        assert "entropy_loss" in capsys.readouterr().out
+        quiet.step()
+    assert not capsys.readouterr().out
+    np.testing.assert_array_equal(algo.get_param_values(), quiet.get_param_values())
+    row, logits = algo.history[0], concatenate([path["info"] for path in paths], "action_dist_logits")
+    log_probs = logits[np.arange(16), concatenate(paths, "actions")] - np.log(np.exp(logits).sum(axis=1))
+    assert row["policy_gradient_fisher_loss"] == pytest.approx(log_probs.mean(), abs=1e-5)
+    assert row["value_function_fisher_loss"] < 0
+    terms = row["policy_gradient_loss"] - 0.002 * row["entropy_loss"] + 0.25 * row["value_function_loss"]
+    assert row["loss"] == pytest.approx(terms, abs=1e-5)
+    means = [0.25, concatenate(paths, "returns").mean(), concatenate(paths, "advantage").mean()]
+    assert [row["learning_rate"], row["discounted_rewards"], row["advantage"]] == pytest.approx(means)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from irl_lib import UsageError
-from irl_lib.algos import PPO, TRPO
+from irl_lib.algos import PPO
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import NUMPY
 from irl_lib.nn.params import flatten, with_prefix
@@ -121,7 +121,7 @@ def test_a_nan_loss_is_named_and_changes_nothing():
     [
         (lambda: small_ppo(use_specialization=True), "needs a gated policy"),
         (lambda: small_ppo(schedule="constant", max_timesteps=5), "needs schedule='linear'"),
-        (lambda: TRPO(Point, None, MLPConstrainedValueFunction()), "Use PPO"),
+        (lambda: small_ppo(window_length=5), "needs a policy with an LSTM"),
     ],
 )
 def test_what_would_be_ignored_is_refused(make, advice):

@@ -92,7 +92,7 @@ def test_only_bytes_on_two_to_four_axes_are_an_image():
     [
         ((128,), {}, "use ActorCriticPolicy"),
         ((8, 8), {"filters": (4,)}, "one entry for each"),
-        ((8, 8), {"use_ob_rms": True}, "Leave out use_ob_rms"),
+        ((8, 8), {"kernel_sizes": (9, 4)}, "no larger than the image"),
         ((8, 8), {"channels": "first"}, "three axes"),
         ((8, 8), {"init_std": 2}, "needs Box actions"),
     ],

@@ -27,7 +27,10 @@ from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import under_prefix
 from irl_lib.policies import (
     CategoricalMLPPolicy,
+    ConvolutionalPolicy,
     GatedCategoricalMLPPolicy,
+    GatedConvolutionalCategoricalPolicy,
+    GatedConvolutionalGaussianPolicy,
     GatedGaussianMLPPolicy,
     GaussianMLPPolicy,
     Policy,
@@ -120,7 +123,8 @@ class Algorithm(Model, Part):
 
     #: The policies that it takes if the user gives none, in order of preference.
     policy_classes: ClassVar[tuple[type[Policy], ...]] = (
-        *(GaussianMLPPolicy, CategoricalMLPPolicy),
+        *(ConvolutionalPolicy, GaussianMLPPolicy, CategoricalMLPPolicy),
+        *(GatedConvolutionalGaussianPolicy, GatedConvolutionalCategoricalPolicy),
         *(GatedGaussianMLPPolicy, GatedCategoricalMLPPolicy),
     )
     #: What any policy must be able to do, or must not, as values of its class attributes.

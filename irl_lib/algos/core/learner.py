@@ -37,8 +37,7 @@ class Learner(Worker):
         complete_paths(paths, algo.spaces)
         vars(algo).update(clock)
         use_device(algo.device)
-        for _ in range(train_steps):
-            stats = algo.learn_paths(paths)
+        stats = algo.learn_passes(paths, train_steps)
         # Only now, so that the update sees the filter that the batch was sampled with.
         if algo.policy.ob_rms:
             algo.policy.ob_rms.update(concatenate(paths, "observations"))

@@ -57,9 +57,9 @@ def check_pair(learner: Any, policy: Any, reward: Any = None, clones: bool = Fal
     """Refuse a learner's class, a policy and a reward that cannot work together, and say what would."""
     for who, ability, wanted in _unmet(policy, demands(learner, reward, clones)):
         has, lacks = _ABILITIES[ability]
-        fitting = [
-            each.__name__ for each in learner.policy_classes if not _unmet(each, demands(learner, reward, clones))
-        ]
+        spaces = getattr(policy, "spaces", None)
+        serving = [each for each in learner.policy_classes if spaces is None or each.serves(spaces)]
+        fitting = [each.__name__ for each in serving if not _unmet(each, demands(learner, reward, clones))]
         advice = f"Use {' or '.join(fitting[:2])}, for instance." if fitting else "Use another learner, such as TRPO."
         if who == learner.__name__:
             who = f"{who} cannot train a {_name(policy)}: it"

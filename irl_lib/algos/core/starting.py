@@ -27,7 +27,8 @@ def starting_policy(init: Any) -> Policy:
 
 def with_options(policy: Policy, gated_class: Any, options: int) -> Policy:
     """A policy of `gated_class` whose options all act as `policy` does. One with no such form is returned as it is."""
-    if policy.gated or not (gated_class.gated and issubclass(gated_class, type(policy))):
+    same_layers = issubclass(gated_class, type(policy)) and gated_class.sees_images == policy.sees_images
+    if policy.gated or not (gated_class.gated and same_layers):
         return policy
     gated = gated_class(**policy.get_settings(), num_options=options)
     gated.setup(policy.spaces, np.random.default_rng(0))

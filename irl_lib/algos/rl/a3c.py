@@ -9,8 +9,10 @@ import numpy as np
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.presets import Parts
 from irl_lib.algos.core.reward_source import RewardSource
-from irl_lib.algos.rl.actor import Actor, ActorResult, ActorTask, Briefing, Gradients, join_pieces, prepare_batch
+from irl_lib.algos.core.streams import Stream, random_stream
+from irl_lib.algos.rl.actor import Actor, ActorResult, ActorTask, Gradients, IterationSetup, join_pieces, prepare_batch
 from irl_lib.algos.rl.estimators import PolicyEstimator, ValueEstimator
+from irl_lib.algos.rl.memory import Windows, visited_states
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.logger import TrainingLogger
@@ -18,11 +20,16 @@ from irl_lib.nn.ops import Array, Arrays
 from irl_lib.optim.schedules import final_decay
 from irl_lib.policies.actor_critic import ActorCriticPolicy
 from irl_lib.policies.base import Policy
-from irl_lib.policies.convolutional import ConvolutionalPolicy
+from irl_lib.policies.convolutional import (
+    ConvolutionalPolicy,
+    GatedConvolutionalCategoricalPolicy,
+    GatedConvolutionalGaussianPolicy,
+)
+from irl_lib.policies.gated import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy
 from irl_lib.samplers.paths import Path, complete_paths, concatenate
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.samplers.sampler import Sampler
-from irl_lib.settings import above_zero, count, flag, number, optional, positive
+from irl_lib.settings import above_zero, count, flag, number, optional, positive, when
 from irl_lib.settings.kinds import MOST_BATCH_ROWS, MOST_ENVS
 from irl_lib.workers import mpi
 from irl_lib.workers.threads import one_blas_thread
@@ -31,14 +38,14 @@ Stats = Dict[str, Any]
 
 # Not one for each core: every actor loads TensorFlow, and each further one makes the gradients older.
 _DEFAULT_ACTORS = 2
-_ENVS_PER_ACTOR = 8
-_IN_UNITS = {f"{measure}{name}" for measure in ("Min", "Mean", "Max") for name in ("Value", "Target")}
-_LEFT_BEHIND = (
+#: The columns that the value network gives standardised.
+_VALUE_COLUMNS = {f"{measure}{name}" for measure in ("Min", "Mean", "Max") for name in ("Value", "Target")}
+_NOT_SENT_TO_ACTORS = (
     "samplers",
     "policy_estimator",
     "value_estimator",
     "_gradients",
-    "_briefing",
+    "_setup",
     "_best_state",
     "_unlogged",
 )
@@ -50,6 +57,13 @@ class A3C(Algorithm):
     They are applied as they arrive, in an order that no seed fixes. With `workers=0` the actors take turns instead.
     The hooks run in the actors, on a copy of this object that is renewed at each iteration.
     Over the last `lr_decay_share` of a `learn` call, both learning rates fall linearly to `final_lr_scale` of theirs.
+
+    Args:
+        env: an id, a function that makes an environment, or an instance, which runs inline as the only one.
+        policy: by default an `ActorCriticPolicy`, or a `ConvolutionalPolicy` for images. One without a value head gets
+            a separate value network. An LSTM's gradient passes back through `n_steps` steps.
+        env_kwargs: arguments for the environment.
+        preset: "paper" for the values of the research code.
     """
 
     timesteps_per_batch: int = count(4000, doc="Environment steps for each logged iteration.", most=MOST_BATCH_ROWS)
@@ -60,6 +74,7 @@ class A3C(Algorithm):
             most=MOST_ENVS,
         )
     )
+    envs_per_actor: int = count(8, doc="Environments of each actor.", most=MOST_ENVS, needs=when(n_envs=None))
     n_steps: int = count(32, doc="Steps in each of an actor's environments for one gradient.", most=MOST_BATCH_ROWS)
     lam: float = number(0.95, 0, 1, doc="The λ of generalised advantage estimation.", also="gae_lambda")
     entcoeff: float = number(0.01, doc="The weight of the entropy bonus.", also="ent_coef")
@@ -78,8 +93,12 @@ class A3C(Algorithm):
     checkpointed = ("policy_estimator", "value_estimator", "_met_reward")
 
     name = "a3c"
-    policy_classes = (ConvolutionalPolicy, ActorCriticPolicy)
-    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": True, "predicts_values": True, "has_memory": False}
+    policy_classes = (
+        *(ConvolutionalPolicy, ActorCriticPolicy),
+        *(GatedConvolutionalGaussianPolicy, GatedConvolutionalCategoricalPolicy),
+        *(GatedGaussianMLPPolicy, GatedCategoricalMLPPolicy),
+    )
+    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": True, "chooses_options": False}
     paper: ClassVar[Parts] = {
         "algo": dict(
             learning_rate=2.5e-4,
@@ -91,17 +110,19 @@ class A3C(Algorithm):
             lr_decay_share=0.0,
             normalize_values=False,
             n_steps=5,
+            envs_per_actor=1,
         ),
         "policy": dict(use_ob_rms=False),
     }
 
     def build_learner(self) -> None:
+        #: Whether a learned reward has had a first batch, from which it takes its filter and its scale.
         self._met_reward = False
         self._graph_version = 0
         self._gradients = Gradients()
 
     def default_envs(self) -> int:
-        return _ENVS_PER_ACTOR * (self.n_actors or self.workers or self._default_actors())
+        return self.envs_per_actor * (self.n_actors or self.workers or self._default_actors())
 
     def _default_actors(self) -> int:
         return (self.workers is None and mpi.sampler_ranks()) or _DEFAULT_ACTORS
@@ -119,17 +140,18 @@ class A3C(Algorithm):
         mpi.check_ranks(pool.workers)
         # A user's sampler brings its task codes to the actor.
         actor = Actor if self.sampler_class is Sampler else type("Actor", (self.sampler_class, Actor), {})
-        pool.make_sampler = lambda *arguments: actor(self._briefing, *arguments)
+        pool.make_sampler = lambda *arguments: actor(self._setup, *arguments)
         return pool
 
     def check_policy(self, policy: Policy) -> None:
         super().check_policy(policy)
-        if self.normalize_values and "value/out/kernel" not in policy.params:
+        if self.normalize_values and policy.predicts_values and "value/out/kernel" not in policy.params:
             raise UsageError(f"{type(policy).__name__} has no layer value/out to rescale. Set normalize_values=False.")
 
     def use_policy(self, policy: Policy) -> None:
         super().use_policy(policy)
         self.use_estimators(policy)
+        self.value_estimator.add_network(random_stream(self.seed, Stream.VALUE_WEIGHTS))
 
     def use_estimators(self, policy: Policy, trainable: bool = True) -> None:
         """Put both estimators on this policy's network."""
@@ -139,9 +161,10 @@ class A3C(Algorithm):
 
     def make_batch(self, paths: list[Path]) -> Arrays:
         """The (N, …) arrays that both losses get: the policy's inputs, `actions`, `advantage` and `targets`."""
+        actions = concatenate(paths, "actions")
         return {
-            **self.policy.inputs(concatenate(paths, "observations")),
-            "actions": concatenate(paths, "actions"),
+            **self.policy.replay_inputs(paths, min(self.n_steps, len(actions))),
+            "actions": actions,
             "advantage": concatenate(paths, "advantage"),
             "targets": self.value_estimator.units.encode(concatenate(paths, "lambda_returns")),
         }
@@ -177,26 +200,26 @@ class A3C(Algorithm):
                 paths = (paths_processor(paths) or paths) if paths_processor else paths
             for _ in range(passes):
                 updates += self._learn_here(paths)
-            self._log(paths, steps, self._take_stock(paths, steps, updates))
+            self._log(paths, steps, self._update_statistics(paths, steps, updates))
         return self.iteration, paths
 
     def batches(self, reward: RewardSource) -> Iterator[list[Path]]:
         """The actors' gradients are applied while they sample, on the reward as it stood at the start."""
         self.begin_iteration()
-        share, preview, first_steps = self.timesteps_per_batch, [], 0
+        to_take, first_paths, first_steps = self.timesteps_per_batch, [], 0
         if not self._met_reward:
-            # A new reward has neither its filter nor its scale, so half of the first iteration only feeds it.
-            share = -(-share // 2)
-            sampled, first_steps, _ = self._run_actors(share, reward.scorer(), learn=False)
-            preview, self._met_reward = reward.reward_paths(sampled), True
-        fresh, steps, updates = self._run_actors(share, reward.scorer())
-        self._unlogged: Any = (preview, first_steps + steps, updates)
+            # A new reward has no filter and no scale yet, so only the reward learns from the first half of this batch.
+            to_take = -(-to_take // 2)
+            sampled, first_steps, _ = self._run_actors(to_take, reward.scorer(), learn=False)
+            first_paths, self._met_reward = reward.reward_paths(sampled), True
+        fresh, steps, updates = self._run_actors(to_take, reward.scorer())
+        self._unlogged: Any = (first_paths, first_steps + steps, updates)
         yield fresh
 
     def update(self, paths: list[Path], reward: RewardSource) -> list[Path]:
-        preview, steps, updates = self._unlogged
-        paths = preview + paths
-        self._unlogged = paths, steps, self._take_stock(paths, steps, updates)
+        first_paths, steps, updates = self._unlogged
+        paths = first_paths + paths
+        self._unlogged = paths, steps, self._update_statistics(paths, steps, updates)
         return paths
 
     def end_iteration(self) -> tuple[int, list[Path]]:
@@ -207,10 +230,10 @@ class A3C(Algorithm):
     def step_scale(self) -> float:
         return final_decay(self.progress, self.lr_decay_share, self.final_lr_scale)
 
-    def _take_stock(self, paths: list[Path], steps: int, updates: list[Stats]) -> Stats:
+    def _update_statistics(self, paths: list[Path], steps: int, updates: list[Stats]) -> Stats:
         """Update the observation filter, the value targets' running scale and the step counts. Returns what to log."""
         stats = {**_summary(updates), "Updates": len(updates), "LearningRate": self.learning_rate * self.step_scale()}
-        for name in _IN_UNITS & stats.keys():
+        for name in _VALUE_COLUMNS & stats.keys():
             stats[name] = self.value_estimator.units.decode(stats[name])
         if self.policy.ob_rms:
             self.policy.ob_rms.update(concatenate(paths, "observations"))
@@ -220,7 +243,7 @@ class A3C(Algorithm):
         self.total_timesteps += steps
         return stats
 
-    def _shares(self) -> list[int]:
+    def _rows_per_gradient(self) -> list[int]:
         """How many steps go into a gradient of each actor."""
         pool = self.samplers
         envs = np.array_split(np.arange(pool.n_envs), pool.workers or pool.inline_samplers)
@@ -231,20 +254,20 @@ class A3C(Algorithm):
 
         Returns their paths, the steps that they took, and each update's values to log.
         """
-        pool, shares = self.samplers, self._shares()
-        self._briefing = Briefing(self, self.value_estimator.units, scorer)
+        pool, rows = self.samplers, self._rows_per_gradient()
+        self._setup = IterationSetup(self, self.value_estimator.units, scorer)
         pieces: list[Path] = []
         updates: list[Stats] = []
         #: For each busy actor, how many updates its weights have seen.
         busy: dict[int, int] = {}
 
-        def send(actor: int, briefing: Briefing | None = None) -> int:
-            task = ActorTask(ActorTask.COMPUTE_GRADIENTS, {"weights": self.get_param_values(), "briefing": briefing})
+        def send(actor: int, setup: IterationSetup | None = None) -> int:
+            task = ActorTask(ActorTask.COMPUTE_GRADIENTS, {"weights": self.get_param_values(), "setup": setup})
             pool.submit_to(actor, task, self.policy)
             busy[actor] = len(updates)
-            return shares[actor]
+            return rows[actor]
 
-        given = sum(send(actor, self._briefing) for actor in range(len(shares)))
+        given = sum(send(actor, self._setup) for actor in range(len(rows)))
         while busy:
             actor, result = pool.collect_any()
             if learn:
@@ -257,16 +280,17 @@ class A3C(Algorithm):
 
     def _learn_here(self, paths: list[Path]) -> list[Stats]:
         """One pass over the paths. The losses are sums, so each update has as many rows as an actor's."""
-        baseline = self.value_estimator.predict(concatenate(paths, "observations"))
-        batch, size, updates = prepare_batch(self, paths, baseline), self._shares()[0], []
-        for start in range(0, len(baseline), size):
-            result = self._gradients(self, {name: rows[start : start + size] for name, rows in batch.items()})
+        baseline = self.value_estimator.predict(*visited_states(self.policy, paths)[:2])
+        windows, updates = Windows(prepare_batch(self, paths, baseline)), []
+        size = self._rows_per_gradient()[0] // windows.length
+        for start in range(0, windows.count, size):
+            result = self._gradients(self, windows.take(slice(start, start + size)))
             self._apply("the learner", result)
             updates.append({**result.stats, "GradientAge": 0})
         return updates
 
     def _apply(self, source: str, result: ActorResult) -> None:
-        """Update with both gradients, or with neither."""
+        """Apply both gradients, or neither if one is not finite. `source` names where they came from."""
         parts = {
             "Policy": (self.policy_estimator, result.policy_gradient, self.learning_rate),
             "Value": (self.value_estimator, result.value_gradient, self.value_learning_rate),
@@ -294,8 +318,8 @@ class A3C(Algorithm):
         self._gradients.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """What goes to an actor: everything but the means to sample, update and write."""
-        return {**vars(self), **dict.fromkeys(_LEFT_BEHIND), "logger": TrainingLogger()}
+        """What goes to an actor: everything but the samplers, the optimisers and the log."""
+        return {**vars(self), **dict.fromkeys(_NOT_SENT_TO_ACTORS), "logger": TrainingLogger()}
 
 
 def _summary(updates: list[Stats]) -> Stats:

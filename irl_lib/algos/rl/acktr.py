@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,11 +20,12 @@ from irl_lib.optim.kfac import KfacOptimizer
 from irl_lib.optim.kfac_blocks import kronecker_factors
 from irl_lib.optim.schedules import final_decay
 from irl_lib.policies.actor_critic import VALUE
-from irl_lib.policies.convolutional import is_image
+from irl_lib.policies.base import Policy
+from irl_lib.policies.images import has_images
 from irl_lib.policies.kfac_value import noisy_value_error
 from irl_lib.runs.tensorboard import write_histograms
 from irl_lib.samplers.paths import Path, concatenate
-from irl_lib.settings import Need, above_zero, choice, count, flag, number, optional, positive, unset
+from irl_lib.settings import Need, above_zero, argument, choice, count, flag, number, optional, positive, unset
 from irl_lib.settings.kinds import MOST_BATCH_ROWS
 
 #: What None stands for: with discrete actions, with discrete actions on images, and with Box actions.
@@ -41,7 +43,7 @@ DEFAULTS: dict[str, tuple[Any, Any, Any]] = {
     "weight_decay": (0.0, 0.0, 3e-4),
 }
 _ADAPTIVE = Need("lr_schedule='adaptive'", lambda algo: algo.lr_schedule == "adaptive")
-_PAPER_KFAC = dict(gamma=0.99, momentum=0.9, epsilon=0.01, stats_decay=0.99)
+_PAPER_KFAC = dict(gamma=0.99, momentum=0.9, epsilon=0.01, stats_decay=0.99, async_eigen_decomp=True)
 _PAPER_DISCRETE: Parts = {
     "algo": dict(
         _PAPER_KFAC,
@@ -56,6 +58,7 @@ _PAPER_DISCRETE: Parts = {
         max_grad_norm=0.5,
     ),
     "policy": dict(use_ob_rms=False),
+    "value_function": dict(output_norm=1.0),
 }
 _PAPER_BOX: Parts = {
     "algo": dict(
@@ -86,15 +89,27 @@ _PAPER_BOX: Parts = {
         stats_decay=0.95,
         kfac_update=2,
         cold_iter=50,
+        output_norm=1.0,
+        async_eigen_decomp=True,
     ),
 }
 _DISCRETE_STEPS, _BOX_STEPS = 20, 125
-# A learned reward takes a step on each batch, and outruns the policy if they are small.
+# A learned reward is updated once for each batch, and outruns the policy if the batches are small.
 _LEAST_STEPS_WITH_A_TRAINER = 100
 _OPTIMIZER_SETTINGS = (
     *("momentum", "kfac_update", "epsilon", "stats_decay", "cold_iter", "cold_lr"),
     *("max_grad_norm", "async_eigen_decomp", "max_factor_size"),
 )
+#: The names that the research code's summaries have, and the columns that they repeat.
+_SOURCE_NAMES = {
+    "entropy_loss": "Entropy",
+    "policy_gradient_loss": "SurrogateLoss",
+    "value_function_loss": "ValueLoss",
+    "loss": "Loss",
+    "discounted_rewards": "MeanDiscountedReturn",
+    "learning_rate": "LearningRate",
+    "advantage": "MeanAdvantage",
+}
 
 
 class ACKTR(ActorCriticAlgorithm):
@@ -102,6 +117,9 @@ class ACKTR(ActorCriticAlgorithm):
 
     Settings that are None take the value in `DEFAULTS` for the environment's spaces. The step size falls to zero over a
     `learn` call (`linear`), is `constant`, or follows `desired_kl` (`adaptive`), which falls as TRPO's limit does.
+
+    It takes the arguments of `OnPolicyAlgorithm`, where `policy` may also be a class, and `policy_kwargs`, a dict of
+    settings for that class or for the default one.
     """
 
     n_steps: int | None = optional(
@@ -188,10 +206,33 @@ class ACKTR(ActorCriticAlgorithm):
         )
     )
     full_tensorboard_log: bool = flag(False, doc="Also write histograms of the batch and the weights.")
+    verbose: int = count(0, least=0, most=2, doc="Above 0, the log and each row of it are also printed.")
+    nprocs: int = count(1, most=1024, doc="Threads for the TensorFlow operations of the policy's update.")
 
     checkpointed = ("optimizer", "step_factor")
 
     name = "acktr"
+
+    if TYPE_CHECKING:
+        policy: Any = argument(default=None, kw_only=False)
+        policy_kwargs: dict[str, Any] | None = argument(default=None)
+    else:
+
+        def __init__(
+            self, env: Any, policy: Any = None, *args: Any, policy_kwargs: dict[str, Any] | None = None, **kwargs: Any
+        ) -> None:
+            is_made = isinstance(policy, Policy)
+            if is_made and policy_kwargs:
+                raise UsageError("policy_kwargs is for a policy's class. Give those settings to your policy instead.")
+            self._wanted_policy = None if is_made else policy, dict(policy_kwargs or {})
+            super().__init__(env, policy if is_made else None, *args, **kwargs)
+            self.has_default_policy = policy is None
+
+    def make_part(self, part: str, part_class: Any, **settings: Any) -> Any:
+        if part == "policy":
+            named_class, policy_kwargs = self._wanted_policy
+            part_class, settings = named_class or part_class, {**policy_kwargs, **settings}
+        return super().make_part(part, part_class, **settings)
 
     @classmethod
     def paper_settings(cls, spaces: Spaces) -> Parts:
@@ -200,7 +241,7 @@ class ACKTR(ActorCriticAlgorithm):
 
     def build_learner(self) -> None:
         super().build_learner()
-        column = 2 if self.spaces.action.kind == "Box" else int(is_image(self.spaces.observation))
+        column = 2 if self.spaces.action.kind == "Box" else int(has_images(self.spaces.observation))
         for name, values in DEFAULTS.items():
             if getattr(self, name) is None:
                 setattr(self, name, values[column])
@@ -212,14 +253,19 @@ class ACKTR(ActorCriticAlgorithm):
         self.optimizer = KfacOptimizer(self.learning_rate, clip_kl=self.kfac_clip, **settings)
         #: The adaptive step size, as a multiple of `learning_rate`.
         self.step_factor = 1.0
-        self._measure = GraphFunction(self._build_measures)
+        self._measure = GraphFunction(self._build_measures, threads=self.nprocs)
+        if self.verbose:
+            self.logger.add_text_output(sys.stdout)
 
     @property
     def steps_per_env(self) -> int:
-        """The steps that each environment takes for a batch, and that an LSTM is unrolled over."""
+        """The steps that each environment takes for a batch."""
         if self.timesteps_per_batch:
             return -(-self.timesteps_per_batch // self._n_envs)
         return self.n_steps or (_BOX_STEPS if self.spaces.action.kind == "Box" else _DISCRETE_STEPS)
+
+    def _window_length(self, paths: list[Path]) -> int:
+        return super()._window_length(paths) if self.window_length else self.steps_per_env
 
     def _submit(self) -> None:
         steps = self.steps_per_env
@@ -250,19 +296,23 @@ class ACKTR(ActorCriticAlgorithm):
 
     def _build_measures(self, params: Arrays, batch: Arrays) -> tuple[Arrays, Any, Arrays]:
         loss, stats = self.loss(params, batch)
-        factors = kronecker_factors(self.fisher_loss(params, batch), params, self.max_factor_size)
-        return gradients(loss, params), factors, {**stats, "Loss": loss}
+        fisher_loss = self.fisher_loss(params, batch)
+        factors = kronecker_factors(fisher_loss, params, self.max_factor_size)
+        return gradients(loss, params), factors, {**stats, "Loss": loss, "FisherLoss": fisher_loss}
 
     def make_batch(self, paths: list[Path]) -> Arrays:
         """The policy's inputs, `actions`, `advantage`, `value_targets`, `value_noise`, and its outputs as `old/…`."""
-        (inputs, old), advantage = self._replay(paths, self.steps_per_env), concatenate(paths, "advantage")
+        inputs, advantage = (
+            self.policy.replay_inputs(paths, self._window_length(paths)),
+            concatenate(paths, "advantage"),
+        )
         if self.normalize_advantage:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         else:
             advantage = advantage / self._value_rms.std
         return {
             **inputs,
-            **with_prefix("old", old),
+            **self._before_update(paths, inputs),
             "actions": concatenate(paths, "actions"),
             "advantage": advantage,
             "value_targets": self._value_rms(concatenate(paths, "lambda_returns")),
@@ -270,7 +320,7 @@ class ACKTR(ActorCriticAlgorithm):
         }
 
     def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
-        self._add_advantages(paths)
+        self.add_advantages(paths)
         batch = self.make_batch(paths)
         with self.fitting_values(paths) if self.value_function else contextlib.nullcontext():
             stats = self._update(batch)
@@ -278,17 +328,26 @@ class ACKTR(ActorCriticAlgorithm):
         stats.setdefault("ValueLoss", np.mean(advantage**2))
         value_failures = getattr(getattr(self.value_function, "optimizer", None), "failures", 0)
         stats["KfacFailures"] = self.optimizer.failures + value_failures
-        return {**stats, "MeanDiscountedReturn": returns.mean(), "MeanAdvantage": advantage.mean()}
+        stats.update(MeanDiscountedReturn=returns.mean(), MeanAdvantage=advantage.mean())
+        # V − (V + noise) is only the noise, so the value's term of the Fisher loss needs no graph.
+        value_term = 0.0 if self.value_function else -self.vf_fisher_coef * np.mean(batch["value_noise"] ** 2)
+        return {
+            **stats,
+            **{old_name: stats[name] for old_name, name in _SOURCE_NAMES.items() if name in stats},
+            "policy_gradient_fisher_loss": stats["FisherLoss"] - value_term,
+            "value_function_fisher_loss": value_term,
+        }
 
     def _update(self, batch: Arrays) -> dict[str, Any]:
         policy, optimizer = self.policy, self.optimizer
         rate = self.learning_rate * (self.step_factor if self.lr_schedule == "adaptive" else self.step_scale())
-        optimizer.learning_rate = rate
+        # Each of n passes takes an nth of the step. The KL grows with a step's square, so they share one trust region.
+        optimizer.learning_rate, optimizer.clip_kl = rate / self._passes, self.kfac_clip / self._passes**2
         optimizer.weight_decay_dict = {name: self.weight_decay for name in policy.params if name.endswith("/kernel")}
         gradient, factors, stats = self._measure(policy.params, batch)
         policy.params = optimizer.update(policy.params, gradient, factors)
         kl = float(policy.distribution.kl(NUMPY, under_prefix("old", batch), policy.evaluate_inputs(batch)).mean())
-        if self.lr_schedule == "adaptive":
+        if self.lr_schedule == "adaptive" and self._pass_index == self._passes - 1:
             stats["DesiredKL"] = desired = self.desired_kl * self.step_scale()
             change = 1 / 1.5 if kl > 2 * desired else 1.5 if kl < desired / 2 else 1
             self.step_factor = min(max(rate * change, 1e-8), 1) / self.learning_rate
@@ -306,7 +365,3 @@ class ACKTR(ActorCriticAlgorithm):
             if not write_histograms(self.logger, arrays, self.total_timesteps) and self.iteration == 1:
                 self.logger.log("full_tensorboard_log writes its histograms only after log_to.")
         super()._log(paths, steps, stats)
-
-    def free_graphs(self) -> None:
-        super().free_graphs()
-        self._measure.close()

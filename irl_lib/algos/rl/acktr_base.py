@@ -6,19 +6,24 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from irl_lib.algos.rl.memory import States, outputs_at
 from irl_lib.algos.rl.on_policy import OnPolicyAlgorithm
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
-from irl_lib.nn.ops import NUMPY, Arrays
+from irl_lib.nn.ops import NUMPY
 from irl_lib.nn.running import RunningMeanStd
-from irl_lib.policies import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy, MLPValueFunction, Policy, ValueFunction
+from irl_lib.policies import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy, Policy, ValueFunction
 from irl_lib.policies.actor_critic import VALUE, ActorCriticPolicy
-from irl_lib.policies.convolutional import ConvolutionalPolicy
+from irl_lib.policies.convolutional import (
+    ConvolutionalPolicy,
+    GatedConvolutionalCategoricalPolicy,
+    GatedConvolutionalGaussianPolicy,
+)
 from irl_lib.policies.distributions import LOGITS, LOGSTD, MU
 from irl_lib.policies.kfac_value import KfacValueFunction
-from irl_lib.policies.recurrent import MEMORY, NEXT_MEMORY, MemoryPolicy, StackedGaussianMLPPolicy
-from irl_lib.samplers.paths import Path, add_estimates, concatenate
+from irl_lib.policies.recurrent import StackedGaussianMLPPolicy
+from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.settings import Need, flag
 
@@ -31,7 +36,7 @@ def predicts_values(policy: Policy | type[Policy]) -> bool:
 
 
 class ActorCriticAlgorithm(OnPolicyAlgorithm):
-    """A learner whose policy may have a memory, and whose values come from the policy's head or a value function.
+    """A learner whose values come from the policy's value head or, if it has none, from a value function.
 
     With `normalize_values`, the head predicts in units of the targets' running mean and deviation (at least 1).
     """
@@ -41,10 +46,10 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
     )
 
     checkpointed: ClassVar[Any] = ("_value_rms",)
-    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": True, "chooses_options": False}
 
     policy_classes = (
         *(ConvolutionalPolicy, StackedGaussianMLPPolicy, ActorCriticPolicy),
+        *(GatedConvolutionalGaussianPolicy, GatedConvolutionalCategoricalPolicy),
         *(GatedGaussianMLPPolicy, GatedCategoricalMLPPolicy),
     )
 
@@ -55,12 +60,9 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
     def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> type[ValueFunction] | None:
         if predicts_values(policy_class):
             return None
-        return KfacValueFunction if spaces.action.kind == "Box" else MLPValueFunction
-
-    def check_policy(self, policy: Policy) -> None:
-        super().check_policy(policy)
-        if policy.memory_size and not isinstance(policy, MemoryPolicy):
-            raise UsageError(f"ACKTR cannot replay {type(policy).__name__}'s memory. Derive it from MemoryPolicy.")
+        if spaces.action.kind == "Box" and not policy_class.sees_images:
+            return KfacValueFunction
+        return super().default_value_function(spaces, policy_class)
 
     def use_policy(self, policy: Policy) -> None:
         super().use_policy(policy)
@@ -74,25 +76,9 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
         self._n_envs = samplers.n_envs  # a learner process has no samplers to ask
         return samplers
 
-    def _replay(self, paths: list[Path], n_steps: int) -> tuple[Arrays, Arrays]:
-        """The policy's inputs at all steps, and what it now makes of them."""
-        if isinstance(self.policy, MemoryPolicy):
-            inputs = self.policy.replay_inputs(paths, n_steps)
-        else:
-            inputs = self.policy.inputs(concatenate(paths, "observations"))
-        return inputs, {name: x for name, x in self.policy.evaluate_inputs(inputs).items() if name != NEXT_MEMORY}
-
-    def _add_advantages(self, paths: list[Path]) -> None:
-        timesteps, remembers = concatenate(paths, "timesteps"), self.policy.memory_size > 0
-        memory = concatenate([path["info"] for path in paths], MEMORY) if remembers else None
-        baseline = self._values(concatenate(paths, "observations"), memory, timesteps)
-        bootstrap = self._values(
-            np.array([path["next_observations"][-1] for path in paths]),
-            np.array([path[NEXT_MEMORY] for path in paths]) if remembers else None,
-            np.array([path["timesteps"][-1] + 1 for path in paths]),
-        )
-        add_estimates(paths, concatenate(paths, "rewards"), baseline, bootstrap, self.gamma, self.lam)
-        if self.normalize_values and not self.value_function:
+    def add_advantages(self, paths: list[Path]) -> None:
+        self._add_estimates(paths)
+        if self.normalize_values and not self.value_function and not self._pass_index:
             # In the rewards' own units, the value's error would take up the whole trust region.
             self._value_rms.update(concatenate(paths, "lambda_returns"))
 
@@ -106,16 +92,19 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
 
         `state` is their memory, which is taken as zero where `mask` says that an episode starts.
         """
-        info = self._outputs(*self._rows(obs, state, mask))
+        info = outputs_at(self.policy, *self._rows(obs, state, mask))
         if LOGITS in info:
             return np.exp(self.policy.distribution._log_probs(NUMPY, info))
         return info[MU], np.exp(info[LOGSTD])
 
     def value(self, obs: Any, state: np.ndarray | None = None, mask: Any = None, timesteps: Any = 0) -> np.ndarray:
-        """The (N,) values. `timesteps` is the position in the episode, which a separate value function sees."""
+        """The (N,) values of N observations. `state` and `mask` are as in `proba_step`.
+
+        `timesteps` is the position in the episode, which only a separate value function sees.
+        """
         self.fetch_state()
         rows, memory = self._rows(obs, state, mask)
-        return self._values(rows, memory, np.broadcast_to(timesteps, len(rows)))
+        return self._values(States(rows, memory, np.broadcast_to(timesteps, len(rows))))
 
     def _rows(self, obs: Any, state: np.ndarray | None, mask: Any) -> tuple[np.ndarray, np.ndarray]:
         try:
@@ -130,14 +119,8 @@ class ActorCriticAlgorithm(OnPolicyAlgorithm):
         )
         return rows, memory.astype(np.float32)
 
-    def _outputs(self, rows: np.ndarray, memory: np.ndarray | None) -> Arrays:
-        if not self.policy.memory_size:
-            return self.policy.dist_info(rows)
-        assert memory is not None
-        return {**self.policy.step(rows, memory, None)[1], MEMORY: memory}
-
-    def _values(self, rows: np.ndarray, memory: np.ndarray | None, timesteps: np.ndarray) -> np.ndarray:
-        info = self._outputs(rows, memory)
-        if not self.value_function:
-            return info[VALUE].astype(np.float64) * self._value_rms.std + self._value_rms.mean
-        return self.value_function.predict({"observations": rows, "timesteps": timesteps, "info": info})
+    def _values(self, states: States) -> np.ndarray:
+        if self.value_function:
+            return super()._values(states)
+        outputs = outputs_at(self.policy, states.observations, states.memory)[VALUE]
+        return outputs.astype(np.float64) * self._value_rms.std + self._value_rms.mean

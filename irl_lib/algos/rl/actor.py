@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, Sequence
 import numpy as np
 
 from irl_lib.algos.core.reward_source import Scorer
+from irl_lib.algos.rl.memory import final_states, visited_states
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import Array, Arrays
 from irl_lib.nn.params import flat_gradient
 from irl_lib.policies.actor_critic import VALUE
-from irl_lib.policies.value import Units
+from irl_lib.policies.recurrent import NEXT_MEMORY
+from irl_lib.policies.value import ValueScale
 from irl_lib.samplers.faults import check_rewards
 from irl_lib.samplers.paths import Path, add_estimates, concatenate
 from irl_lib.samplers.sampler import Sampler
@@ -25,16 +27,19 @@ class ActorTask(SamplingTask):
     COMPUTE_GRADIENTS = "compute_gradients"
 
 
-class Briefing(NamedTuple):
-    """What holds for a whole iteration."""
+class IterationSetup(NamedTuple):
+    """What an actor is sent once an iteration: the learner, the scale of its values, and any learned reward."""
 
     algo: Any
-    units: Units
+    units: ValueScale
     scorer: Scorer | None
 
 
+Briefing = IterationSetup  # its name in earlier releases
+
+
 class ActorResult(NamedTuple):
-    """The flat gradients of both losses, the values to log, and what a sampler would answer."""
+    """The flat gradients of both losses, the values to log, the paths, and the simulator's messages."""
 
     policy_gradient: np.ndarray
     value_gradient: np.ndarray
@@ -77,7 +82,7 @@ class Gradients:
 def prepare_batch(algo: Any, paths: list[Path], baseline: np.ndarray) -> Arrays:
     """Give the paths their advantages over the `baseline` of each step, and return the learner's batch of them."""
     check_rewards(paths, algo.iteration + 1)
-    bootstrap = algo.value_estimator.predict(np.array([path["next_observations"][-1] for path in paths]))
+    bootstrap = algo.value_estimator.predict(*final_states(algo.policy, paths)[:2])
     add_estimates(paths, concatenate(paths, "rewards"), baseline, bootstrap, algo.gamma, algo.lam)
     return algo.make_batch([{name: path[name] for name in path if name != "true_rewards"} for path in paths])
 
@@ -85,28 +90,31 @@ def prepare_batch(algo: Any, paths: list[Path], baseline: np.ndarray) -> Arrays:
 class Actor(Sampler):
     """Acts with a local copy of the network, and runs the hooks of a local copy of the learner."""
 
-    def __init__(self, briefing: Briefing, *sampler_arguments: Any) -> None:
+    def __init__(self, setup: IterationSetup, *sampler_arguments: Any) -> None:
         super().__init__(*sampler_arguments)
         self._gradients = Gradients()
-        self._take(briefing)
+        self._use_setup(setup)
 
-    def _take(self, briefing: Briefing) -> None:
-        self._policy.set_state(briefing.algo.policy.get_state())
-        self._algo, self._scorer = copy.copy(briefing.algo), briefing.scorer
+    def _use_setup(self, setup: IterationSetup) -> None:
+        self._policy.set_state(setup.algo.policy.get_state())
+        self._algo, self._scorer = copy.copy(setup.algo), setup.scorer
         self._algo.use_estimators(self._policy, trainable=False)
-        self._algo.value_estimator.units = briefing.units
+        self._algo.value_estimator.units = setup.units
 
-    def on_compute_gradients(self, weights: np.ndarray, briefing: Briefing | None = None) -> ActorResult:
-        """Take `n_steps` steps in each environment with these weights."""
-        if briefing:
-            self._take(briefing)
+    def on_compute_gradients(self, weights: np.ndarray, setup: IterationSetup | None = None) -> ActorResult:
+        """Take `n_steps` steps in each environment with these weights, and return the gradients of those steps."""
+        if setup:
+            self._use_setup(setup)
         algo = self._algo
         self._policy.set_param_values(weights)
         sampled = self.on_collect_samples(algo.n_steps)
         paths = list(sampled.paths)
         if self._scorer:
             paths = self._scorer(paths) or paths
-        baseline = algo.value_estimator.units.decode(concatenate([path["info"] for path in paths], VALUE))
+        if self._policy.predicts_values:
+            baseline = algo.value_estimator.units.decode(concatenate([path["info"] for path in paths], VALUE))
+        else:
+            baseline = algo.value_estimator.predict(*visited_states(self._policy, paths)[:2])
         result = self._gradients(algo, prepare_batch(algo, paths, baseline))
         return result._replace(paths=paths, messages=sampled.messages)
 
@@ -130,7 +138,7 @@ def join_pieces(pieces: Sequence[Path]) -> list[Path]:
 def _joined(pieces: list[Path]) -> Path:
     joined = dict(pieces[-1])
     for name, value in joined.items():
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and name != NEXT_MEMORY:  # that one is no array of steps
             joined[name] = concatenate(pieces, name)
         elif isinstance(value, dict):
             joined[name] = _joined([piece[name] for piece in pieces])

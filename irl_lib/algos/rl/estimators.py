@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from irl_lib.algos.rl.memory import outputs_at
 from irl_lib.errors import UsageError
 from irl_lib.nn.backend import tensorflow
-from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
+from irl_lib.nn.layers import init_mlp, mlp
+from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.optim.rmsprop import RMSProp
-from irl_lib.policies.actor_critic import VALUE, ActorCriticPolicy
+from irl_lib.policies.actor_critic import VALUE
 from irl_lib.policies.base import Policy
-from irl_lib.policies.value import Units
+from irl_lib.policies.value import ValueScale
+
+_HIDDEN_SIZES = (64, 64)
 
 
 class Estimator:
-    """Estimators of one `policy` share its trunk, and both update it. With `trainable=False` there is no optimiser."""
+    """One head of a policy's network, with an optimiser of its own. Estimators of one policy all update its trunk.
+
+    Args:
+        policy: a sized policy.
+        trainable: False makes a local copy, as an actor has, with no optimiser.
+    """
 
     checkpointed = ("optimizer",)
 
@@ -33,10 +44,10 @@ class Estimator:
 
 
 class PolicyEstimator(Estimator):
-    """The action distribution."""
+    """The action head of a sized `policy`, with its loss and, if `trainable`, an RMSProp of its own."""
 
     def predict(self, observations: np.ndarray) -> Arrays:
-        """The distribution for (N, size) flat observations."""
+        """The distribution for (N, size) flat observations, as (N, …) arrays named as in a path's `info`."""
         return {name: values for name, values in self.policy.dist_info(observations).items() if name != VALUE}
 
     def loss(self, params: Arrays, batch: Arrays, entcoeff: float = 0.01) -> tuple[Array, Arrays]:
@@ -46,7 +57,8 @@ class PolicyEstimator(Estimator):
         entropy = distribution.entropy(ops, dist)
         loss = -ops.sum(distribution.log_prob(ops, dist, batch["actions"]) * batch["advantage"] + entcoeff * entropy)
         stats = {"Entropy": ops.mean(entropy)}
-        layers = self.policy.trunk(ops, params, batch)[1] if isinstance(self.policy, ActorCriticPolicy) else {}
+        policy: Any = self.policy
+        layers = policy.trunk(ops, params, batch)[1] if policy.shows_layers else {}
         for name, outputs in layers.items():
             stats[f"{name.capitalize()}Activation"] = ops.mean(tensorflow().abs(outputs))
             stats[f"{name.capitalize()}ZeroShare"] = 1 - ops.mean(tensorflow().sign(outputs) ** 2)
@@ -54,23 +66,54 @@ class PolicyEstimator(Estimator):
 
 
 class ValueEstimator(Estimator):
-    """The state value. The network gives it in `units`."""
+    """The state value of a sized `policy`, with its loss and, if `trainable`, an RMSProp of its own.
 
-    units = Units()
+    It is the policy's value head. For a policy that has none, `add_network` makes a separate one.
+    """
+
+    #: How the network's outputs become values.
+    units = ValueScale()
     checkpointed = ("units",)
 
-    def predict(self, observations: np.ndarray) -> np.ndarray:
-        """The values of (N, size) flat observations: (N,)."""
-        return self.units.decode(self.policy.dist_info(observations)[VALUE])
+    def add_network(self, rng: np.random.Generator) -> None:
+        """Give a policy without a value head the layers `value/…`, 64 × 64, on its inputs or its convolutions.
+
+        They lie among the policy's weights, so that they travel to the actors and are saved along with those.
+        """
+        policy = self.policy
+        if not (policy.predicts_values or "value/out/kernel" in policy.params):
+            inputs = policy.inputs(np.zeros((1, policy.spaces.observation.size), policy.row_dtype))
+            width = self._features(NUMPY, policy.params, inputs).shape[-1]
+            policy.params = {**policy.params, **init_mlp(rng, "value", [width, *_HIDDEN_SIZES, 1])}
+
+    def _features(self, ops: Ops, params: Arrays, inputs: Arrays) -> Array:
+        policy: Any = self.policy
+        if policy.sees_images:
+            return policy.convolutions(ops, params, inputs["observations"], policy.activation)[0]
+        return inputs["observations"]
+
+    def _separate_outputs(self, ops: Ops, params: Arrays, inputs: Arrays) -> Array:
+        return mlp(ops, params, "value", self._features(ops, params, inputs))[:, 0]
+
+    def predict(self, observations: np.ndarray, memory: np.ndarray | None = None) -> np.ndarray:
+        """The (N,) values of (N, size) flat observations. `memory` is the policy's there, by default zero."""
+        policy = self.policy
+        if policy.predicts_values:
+            return self.units.decode(outputs_at(policy, observations, memory)[VALUE])
+        return self.units.decode(self._separate_outputs(NUMPY, policy.params, policy.inputs(observations)))
 
     def fit_units(self, targets: np.ndarray) -> None:
-        """Make these targets standard in the network's units, without changing a prediction."""
+        """Rescale the network's outputs so that these (N,) targets are standardised. No prediction changes."""
         self.units, self.policy.params = self.units.fitted(targets, self.policy.params, first=False)
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
-        """Σ (V − target)² in the network's units, and the values to log, as tensors."""
+        """Σ (V − target)², both standardised, and the values to log, as tensors."""
         ops, tf = TensorFlowOps(), tensorflow()
-        values, targets = self.policy.forward(ops, params, batch)[VALUE], batch["targets"]
+        if self.policy.predicts_values:
+            values = self.policy.forward(ops, params, batch)[VALUE]
+        else:
+            values = self._separate_outputs(ops, params, batch)
+        targets = batch["targets"]
         stats = {
             f"{measure}{name}": reduce(rows)
             for name, rows in (("Value", values), ("Target", targets))

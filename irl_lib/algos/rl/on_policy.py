@@ -6,22 +6,27 @@ import concurrent.futures
 import contextlib
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Iterator
 
+import numpy as np
+
 from irl_lib.algos.core.learner import Learner
 from irl_lib.algos.core.model import settings_of
 from irl_lib.algos.core.presets import Parts
 from irl_lib.algos.core.queues import WithQueues
 from irl_lib.algos.core.reward_source import RewardSource
 from irl_lib.algos.core.streams import Stream, random_stream
+from irl_lib.algos.rl.memory import States, Windows, final_states, outputs_at, replayed_outputs, visited_states
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError, WorkerError
 from irl_lib.logger import TrainingLogger
 from irl_lib.nn.backend import tensorflow
+from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.nn.params import with_prefix
-from irl_lib.policies import KfacValueFunction, MLPConstrainedValueFunction, MLPValueFunction, Policy, ValueFunction
+from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
+from irl_lib.policies import ConvolutionalValueFunction, MLPValueFunction, Policy, ValueFunction
 from irl_lib.samplers.faults import check_rewards
-from irl_lib.samplers.paths import Path, complete_paths, concatenate
-from irl_lib.settings import argument, count, flag, number
+from irl_lib.samplers.paths import Path, add_advantages, add_estimates, complete_paths, concatenate
+from irl_lib.settings import Need, argument, count, flag, number, optional
 from irl_lib.settings.kinds import MOST_BATCH_ROWS
 from irl_lib.state import restore
 from irl_lib.workers.tasks import LearnerResult, LearnerTask
@@ -29,7 +34,9 @@ from irl_lib.workers.threads import one_blas_thread
 from irl_lib.workers.transports import ProcessTransport, Transport, can_start_processes
 
 #: Values of the research code that several learners share.
-PAPER_BATCHES = dict(timesteps_per_batch=25000, whole_episodes=True, gamma=0.995, lam=0.97, entcoeff=0.0)
+PAPER_BATCHES = dict(
+    timesteps_per_batch=25000, whole_episodes=True, gamma=0.995, lam=0.97, entcoeff=0.0, log_by_path=True
+)
 PAPER_NOISE = dict(init_std=1.0, scale_to_bounds=False)
 PAPER_NETWORKS: Parts = {
     "policy": dict(hidden_sizes=(64, 64), initializer="xavier", use_ob_rms=False, **PAPER_NOISE),
@@ -45,18 +52,21 @@ PAPER_NETWORKS: Parts = {
 }
 
 _WHOLE_EPISODE_ENVS = 5
+_WINDOW_LENGTH = 20
 _LEARNER_FIELDS = ("baseline", "advantage", "returns", "lambda_returns")
 
 
 class OnPolicyAlgorithm(WithQueues):
     """A learner that updates on each fresh batch. A subclass writes `learn_paths`, and may write `build_learner`.
 
-    It then saves, loads, resumes, takes any learned reward, and runs as `--algo` with its class's name.
+    It then saves, loads, resumes, takes any learned reward, and runs as `--algo` with its class's name. Its
+    `learn_paths` is usually made of `add_advantages`, `make_batch`, `minibatches` and `fitting_values`. It lists any
+    attributes of its own that change in training as `checkpointed`.
 
     Args:
         env: an id, a function that makes an environment, or an instance, which runs inline as the only one.
         policy: by default the first of `policy_classes` that serves the environment's spaces.
-        value_function: by default an `MLPValueFunction`.
+        value_function: by default an `MLPValueFunction`, or a `ConvolutionalValueFunction` if the policy sees images.
         env_kwargs: arguments for the environment.
         preset: "paper" for the values of the research code.
         init: a run's folder, a model or a policy to start from.
@@ -69,10 +79,22 @@ class OnPolicyAlgorithm(WithQueues):
     learner_process: bool = flag(False, doc="Run the updates in a process of their own.")
     whole_episodes: bool = flag(False, doc="Finish every episode, even if the batch is then larger.")
     lam: float = number(0.95, 0, 1, doc="The λ of generalised advantage estimation.", also="gae_lambda")
+    window_length: int | None = optional(
+        count(
+            None,
+            doc="The steps that a gradient passes back through an LSTM. None is 20, or ACKTR's `n_steps`.",
+            most=1000,
+            needs=Need("a policy with an LSTM", lambda algo: algo.policy.unrolls_memory),
+        )
+    )
+    log_by_path: bool = flag(
+        False,
+        doc="Log as the research code does: `AdvantageAverage` standardised, and `MeanGateDist` as a mean over paths.",
+    )
 
-    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": True, "chooses_options": False, "has_memory": False}
+    policy_needs: ClassVar[dict[str, bool]] = {"stochastic": True, "chooses_options": False}
     checkpointed: ClassVar[tuple[str, ...]] = ("value_function",)
-    #: Whether `loss` has a term for an `MLPConstrainedValueFunction`.
+    #: Whether `loss` has a term for a value function that `trains_in_policy_loss`. If not, that one fits itself.
     trains_constrained_values: ClassVar[bool] = False
 
     def __init__(
@@ -97,12 +119,10 @@ class OnPolicyAlgorithm(WithQueues):
         usual = self.default_value_function(self.spaces, type(self.policy))
         if value_function and not usual:
             raise UsageError(f"{type(self.policy).__name__} predicts its own values, so leave out value_function.")
-        if isinstance(value_function, MLPConstrainedValueFunction) and not self.trains_constrained_values:
-            raise UsageError("MLPConstrainedValueFunction trains in PPO's loss. Use PPO, or MLPValueFunction.")
-        if isinstance(value_function, KfacValueFunction) and usual is not KfacValueFunction:
-            raise UsageError("KfacValueFunction is for ACKTR with Box actions. Use that, or MLPValueFunction.")
         self._use_value_function(value_function, usual)
         self._has_learned_reward = False
+        #: Which pass over the batch `learn_paths` is taking, from 0, and how many there are.
+        self._pass_index, self._passes = 0, 1
         #: The batch and the values of the last update, until they are logged.
         self._unlogged: tuple[list[Path], dict[str, Any]] = ([], {})
         self._learner: Transport | None = None
@@ -115,33 +135,78 @@ class OnPolicyAlgorithm(WithQueues):
 
     @classmethod
     def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> type[ValueFunction] | None:
-        return MLPValueFunction
+        return ConvolutionalValueFunction if policy_class.sees_images else MLPValueFunction
 
     def default_envs(self) -> int:
         # Each environment finishes its episode, so many of them would overshoot the batch by far.
         return _WHOLE_EPISODE_ENVS if self.whole_episodes else super().default_envs()
 
     def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
-        """Update the policy and the value function. Returns the values to log."""
+        """Update the policy and the value function on a batch. Returns the values to log, by their columns' names.
+
+        A path is a dict with T steps of `observations`, `actions` and `rewards`, and the policy's outputs in `info`.
+        """
         raise NotImplementedError
 
-    def make_batch(self, paths: list[Path]) -> Arrays:
-        """The (N, …) arrays that `loss` gets.
+    def learn_passes(self, paths: list[Path], train_steps: int) -> dict[str, Any]:
+        """Call `learn_paths` that many times on one batch, and return what the last call does."""
+        try:
+            for index in range(train_steps):
+                self._pass_index, self._passes = index, train_steps
+                stats = self.learn_paths(paths)
+        finally:
+            self._pass_index, self._passes = 0, 1
+        return stats
 
-        They are the policy's inputs, `actions`, the standardised `advantage`, `sampled_log_prob`,
-        and the distribution before the update, named `old/…`.
+    def add_advantages(self, paths: list[Path]) -> None:
+        """Give each path its (T,) `baseline`, `advantage`, `returns` and `lambda_returns`, by `gamma` and `lam`."""
+        if self.value_function.sees_policy_outputs:
+            self._add_estimates(paths)
+        else:
+            add_advantages(paths, self.value_function, self.gamma, self.lam)
+
+    def _add_estimates(self, paths: list[Path]) -> None:
+        """`add_advantages` for values that depend on what the policy makes of a state."""
+        baseline, bootstrap = (self._values(states(self.policy, paths)) for states in (visited_states, final_states))
+        add_estimates(paths, concatenate(paths, "rewards"), baseline, bootstrap, self.gamma, self.lam)
+
+    def _values(self, states: States) -> np.ndarray:
+        info = outputs_at(self.policy, states.observations, states.memory)
+        return self.value_function.predict({**states._asdict(), "info": info})
+
+    def make_batch(self, paths: list[Path]) -> Arrays:
+        """The (N, …) arrays that `loss` gets, for paths that have their advantages.
+
+        They are the policy's inputs, `actions`, the standardised `advantage`, `sampled_log_prob`, and the distribution
+        before the update, named `old/…`. An LSTM's inputs include arrays `windows/…`, which have other lengths.
         """
-        observations, actions = concatenate(paths, "observations"), concatenate(paths, "actions")
-        advantage = concatenate(paths, "advantage")
-        infos = [path["info"] for path in paths]
-        sampled = {name: concatenate(infos, name) for name in infos[0] if name.startswith("action_dist")}
+        inputs = self.policy.replay_inputs(paths, self._window_length(paths))
+        actions, advantage = concatenate(paths, "actions"), concatenate(paths, "advantage")
         return {
-            **self.policy.inputs(observations),
-            **with_prefix("old", self.policy.dist_info(observations)),
+            **inputs,
+            **self._before_update(paths, inputs),
             "actions": actions,
             "advantage": (advantage - advantage.mean()) / (advantage.std() + 1e-8),
-            "sampled_log_prob": self.policy.distribution.log_prob(NUMPY, sampled, actions),
+            "sampled_log_prob": self.policy.distribution.log_prob(NUMPY, _sampled_distribution(paths), actions),
         }
+
+    def _window_length(self, paths: list[Path]) -> int:
+        return min(self.window_length or _WINDOW_LENGTH, sum(len(path["observations"]) for path in paths))
+
+    def _before_update(self, paths: list[Path], inputs: Arrays) -> Arrays:
+        """The arrays `old/…`. Several passes all measure from the distribution that sampled the paths."""
+        sampled = _sampled_distribution(paths) if self._passes > 1 else {}
+        return with_prefix("old", {**replayed_outputs(self.policy, inputs), **sampled})
+
+    def minibatches(self, batch: Arrays, rows: int | None = None, epochs: int = 1) -> tuple[Arrays, Arrays]:
+        """Shuffle a batch from `make_batch` into minibatches of `rows` rows (None is all), `epochs` times over.
+
+        Returns the arrays and the indices that `MinibatchAdam.run` takes. For an LSTM, each minibatch consists of as
+        many whole windows as fit, and at least one.
+        """
+        windows = Windows(batch)
+        size = max(rows // windows.length, 1) if rows else windows.count
+        return windows.arrays, windows.indices(shuffled_minibatches(self.rng, windows.count, size, epochs))
 
     @contextlib.contextmanager
     def fitting_values(self, paths: list[Path]) -> Iterator[None]:
@@ -153,6 +218,10 @@ class OnPolicyAlgorithm(WithQueues):
             fit.result()
 
     def free_graphs(self) -> None:
+        """Drop the graphs of the value function, and of each attribute that is a `MinibatchAdam` or `GraphFunction`."""
+        for part in vars(self).values():
+            if isinstance(part, (MinibatchAdam, GraphFunction)):
+                part.close()
         if self.value_function:
             self.value_function.close()
 
@@ -162,7 +231,13 @@ class OnPolicyAlgorithm(WithQueues):
         paths_processor: Callable[[list[Path]], list[Path] | None] | None = None,
         train_steps: int = 1,
     ) -> tuple[int, list[Path]]:
-        """Sample (unless given paths), process the paths, learn from them `train_steps` times, and log."""
+        """One iteration: sample, process the paths, learn from them, and log. Returns its number and its paths.
+
+        Args:
+            paths: a batch to learn from, in place of sampling one.
+            paths_processor: a function that changes the paths or returns others, such as with new `rewards`.
+            train_steps: passes over the batch. They share one trust region, around the policy that sampled it.
+        """
         train_steps = count(1).check("train_steps", train_steps)
         self.begin_iteration()
         with one_blas_thread():
@@ -191,6 +266,9 @@ class OnPolicyAlgorithm(WithQueues):
             self._submit()
         self._log(paths, self._batch_steps, stats)
         return self.iteration, paths
+
+    def _log(self, paths: list[Path], steps: int, stats: dict[str, Any]) -> None:
+        super()._log(paths, steps, {**_statistics_by_path(paths), **stats} if self.log_by_path else stats)
 
     def _take_batch(self, given: list[Path] | None, learned_reward: bool) -> list[Path]:
         self._sampled, self._has_learned_reward = given is None, learned_reward
@@ -232,13 +310,13 @@ class OnPolicyAlgorithm(WithQueues):
     def _ask_learner(self, code: str, **extra_params: Any) -> LearnerResult:
         self._wait_for_queued_tasks()
         task, is_ours = LearnerTask(code, extra_params), hasattr(Learner, f"on_{code}")
-        # Before the first update there is no need to start a process, which would miss later changes to this object.
+        # The process starts only at the first update, since its copy of this object would miss changes made till then.
         needed = self._learner or code == LearnerTask.LEARN_PATHS or not is_ours
         if not (self.learner_process and can_start_processes() and needed):
             return super()._ask_learner(code, **extra_params)
         self._learner = learner = self._learner or ProcessTransport([self._learner_worker()], "Learner")
         try:
-            # Whatever was done to the policy here counts there too, as it does inline.
+            # The user may have changed the policy here since the last task, which must count as it does inline.
             learner.submit(LearnerTask(LearnerTask.PUT_PARAMS_CODE, {"weights": self.policy.get_state()}))
             (result,) = learner.call(task)
             (latest,) = [result] if is_ours else learner.call(LearnerTask(LearnerTask.GET_PARAMS_CODE))
@@ -257,10 +335,10 @@ class OnPolicyAlgorithm(WithQueues):
     def after_load(self) -> None:
         super().after_load()
         if self.whole_episodes:
-            self._episodes.quiet_steps = 0  # such a batch waits for its long episodes
+            self._episodes.quiet_steps = 0  # long episodes end in the first batch too, so none need be left out
 
     def __getstate__(self) -> dict[str, Any]:
-        """What goes to a learner process: everything but the means to sample and write."""
+        """What goes to a learner process: everything but the samplers, the queues, the log and the callbacks."""
         hooks = ("after_update", "before_row", "_write_row")
         left_behind = dict.fromkeys(("samplers", "_learner", "_queues", "_unlogged", *hooks))
         return {**vars(self), **left_behind, "logger": TrainingLogger(), "_trained_gate": type(self._trained_gate)()}
@@ -285,3 +363,19 @@ class OnPolicyAlgorithm(WithQueues):
                 # Training can then go on, with the value function and the optimiser as they were.
                 with contextlib.suppress(WorkerError):
                     self.fetch_state()
+
+
+def _sampled_distribution(paths: list[Path]) -> Arrays:
+    infos = [path["info"] for path in paths]
+    return {name: concatenate(infos, name) for name in infos[0] if name.startswith("action_dist")}
+
+
+def _statistics_by_path(paths: list[Path]) -> dict[str, Any]:
+    """The two columns that `log_by_path` replaces."""
+    stats = {}
+    if "advantage" in paths[0]:
+        advantage = concatenate(paths, "advantage")
+        stats["AdvantageAverage"] = (advantage - advantage.mean()).sum() / (advantage.std() + 1e-8) / len(paths)
+    if "gate_dist" in paths[0].get("info", {}):
+        stats["MeanGateDist"] = np.mean([path["info"]["gate_dist"].mean(axis=0) for path in paths], axis=0)
+    return stats

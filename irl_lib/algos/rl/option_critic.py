@@ -12,8 +12,9 @@ from irl_lib.algos.rl.ppo import PPO
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
-from irl_lib.nn.params import flatten, with_prefix
+from irl_lib.nn.params import flatten
 from irl_lib.policies.base import Policy
+from irl_lib.policies.convolutional import ConvolutionalCategoricalOptionPolicy, ConvolutionalGaussianOptionPolicy
 from irl_lib.policies.option_critic import CategoricalOptionPolicy, GaussianOptionPolicy, OptionHeads, OptionPolicy
 from irl_lib.samplers.paths import Path, add_estimates, concatenate
 from irl_lib.settings import argument, number, positive
@@ -27,8 +28,8 @@ def _state_value(heads: OptionHeads) -> np.ndarray:
 class OptionCritic(PPO):
     """Learns options, when each should end, and which to take next.
 
-    `dc` is what a termination costs, in rewards that `scale_reward` has multiplied. `num_options` sizes the default
-    policy.
+    `dc` is what a termination costs, in rewards that `scale_reward` has multiplied. It takes the arguments of
+    `OnPolicyAlgorithm` but for `value_function`, and `num_options`, the number of options of the default policy.
     """
 
     dc: float = number(0.0, doc="The deliberation cost: what ending an option takes from the scaled reward.")
@@ -37,7 +38,10 @@ class OptionCritic(PPO):
     termination_learning_rate: float = positive(1e-5, doc="Adam's step size for the termination probabilities.")
 
     name = "ppoc"
-    policy_classes = (GaussianOptionPolicy, CategoricalOptionPolicy)
+    policy_classes = (
+        *(ConvolutionalGaussianOptionPolicy, ConvolutionalCategoricalOptionPolicy),
+        *(GaussianOptionPolicy, CategoricalOptionPolicy),
+    )
     policy_needs: ClassVar[dict[str, bool]] = {"chooses_options": True}
     paper: ClassVar[Parts] = {
         "algo": dict(
@@ -51,7 +55,7 @@ class OptionCritic(PPO):
             option_entcoeff=0.1,
             scale_reward=0.1,
         ),
-        "policy": PAPER_NOISE,
+        "policy": dict(PAPER_NOISE, head_norm=1.0),
     }
 
     if TYPE_CHECKING:
@@ -73,7 +77,7 @@ class OptionCritic(PPO):
     def default_value_function(cls, spaces: Spaces, policy_class: type[Policy]) -> None:
         return None
 
-    def _add_advantages(self, paths: list[Path]) -> None:
+    def add_advantages(self, paths: list[Path]) -> None:
         """As for PPO, with Q of the option taken as the baseline, and `dc` taken from the reward before each draw."""
         infos, ends = [path["info"] for path in paths], np.arange(len(paths))
         baseline = self.policy.get_vpred(concatenate(paths, "observations"), concatenate(infos, "option"))
@@ -94,14 +98,14 @@ class OptionCritic(PPO):
         batch["option_mask"] = NUMPY.one_hot(concatenate(infos, "option"), policy.num_options)
         return {
             **batch,
-            **with_prefix("old", policy.evaluate_inputs(batch)),
+            **self._before_update(paths, batch),
             "previous_mask": concatenate(infos, "memory"),
             "option_advantage": heads.q - _state_value(heads),
             "q_targets": policy.units.encode(concatenate(paths, "lambda_returns")),
         }
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
-        """PPO's loss, and those of Q, μ and β, which each reach weights of their own."""
+        """PPO's loss plus those of Q, μ and β, each of which trains its own head, and the values to log."""
         ops = TensorFlowOps()
         loss, stats = super().loss(params, batch)
         heads, advantage = self.policy.heads(ops, params, batch["observations"]), batch["option_advantage"]
@@ -124,9 +128,10 @@ class OptionCritic(PPO):
 
     def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
         policy = self.policy
-        self._add_advantages(paths)
+        self.add_advantages(paths)
         targets = concatenate(paths, "lambda_returns")
-        policy.units, policy.params = policy.units.fitted(targets, policy.params, first=not self.iteration)
+        untrained = not (self.iteration or self._pass_index)
+        policy.units, policy.params = policy.units.fitted(targets, policy.params, first=untrained)
         batch = self.make_batch(paths)
         draws = concatenate([path["info"] for path in paths], "option_drawn").sum()
         return {

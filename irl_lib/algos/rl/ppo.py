@@ -10,9 +10,8 @@ from irl_lib.algos.core.presets import Parts
 from irl_lib.algos.rl.on_policy import PAPER_BATCHES, PAPER_NETWORKS, OnPolicyAlgorithm
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import under_prefix, with_prefix
-from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
-from irl_lib.policies.value import MLPConstrainedValueFunction
-from irl_lib.samplers.paths import Path, add_advantages
+from irl_lib.optim.adam import MinibatchAdam
+from irl_lib.samplers.paths import Path
 from irl_lib.settings import Need, choice, count, flag, number, optional, positive, when
 
 _LEAST_SCALE = 0.01
@@ -29,7 +28,7 @@ class PPO(OnPolicyAlgorithm):
     """Takes `optim_epochs` passes of Adam over each batch, on a loss that stops paying for a move beyond `clip_param`.
 
     `schedule` scales both the learning rate and the clip range. `linear` falls until `max_timesteps`,
-    by default the end of the `learn` call.
+    by default the end of the `learn` call. It takes the arguments of `OnPolicyAlgorithm`.
     """
 
     clip_param: float = positive(
@@ -37,7 +36,7 @@ class PPO(OnPolicyAlgorithm):
     )
     entcoeff: float = number(0.0, doc="The weight of the entropy bonus.", also="ent_coef")
     optim_epochs: int = count(10, doc="Passes over each batch.", also="n_epochs")
-    optim_batchsize: int = count(250, doc="Rows in each Adam update.")
+    optim_batchsize: int = count(250, doc="Rows in each Adam update. An LSTM gets as many whole windows as fit.")
     learning_rate: float = positive(1e-3, doc="Adam's step size.")
     schedule: str = choice(
         "linear",
@@ -83,7 +82,7 @@ class PPO(OnPolicyAlgorithm):
 
     @property
     def _trains_values(self) -> bool:
-        return isinstance(self.value_function, MLPConstrainedValueFunction)
+        return bool(self.value_function and self.value_function.trains_in_policy_loss)
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """The clipped surrogate − `entcoeff`·entropy on a minibatch, and the values to log, as tensors.
@@ -115,7 +114,7 @@ class PPO(OnPolicyAlgorithm):
         return loss, stats
 
     def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
-        add_advantages(paths, self.value_function, self.gamma, self.lam)
+        self.add_advantages(paths)
         batch = self.make_batch(paths)
         if self._trains_values:
             return self._update({**batch, **with_prefix(_VALUE, self.value_function.make_batch(paths))})
@@ -123,27 +122,25 @@ class PPO(OnPolicyAlgorithm):
             return self._update(batch)
 
     def _learning_rates(self) -> float | np.ndarray:
-        """One for all weights, or one for each."""
+        """Adam's step size before the schedule: one number, or a vector with one for each weight."""
         return self.learning_rate
 
     def _update(self, batch: Arrays) -> dict[str, Any]:
         policy, scale = self.policy, self.step_scale()
         params = {**policy.params, **with_prefix(_VALUE, self.value_function.params if self._trains_values else {})}
-        indices = shuffled_minibatches(self.rng, len(batch["actions"]), self.optim_batchsize, self.optim_epochs)
+        arrays, indices = self.minibatches(batch, self.optim_batchsize, self.optim_epochs)
         constants = {"clip_range": self.clip_param * scale}
-        params, stats = self._adam.run(params, batch, indices, self._learning_rates() * scale, constants)
+        params, stats = self._adam.run(params, arrays, indices, self._learning_rates() * scale, constants)
         policy.params = {name: value for name, value in params.items() if not name.startswith(f"{_VALUE}/")}
         if self._trains_values:
             self.value_function.params = under_prefix(_VALUE, params)
         dist = policy.evaluate_inputs(batch)
+        kl = policy.distribution.kl(NUMPY, under_prefix("old", batch), dist)
         return {
             **stats,
             "Entropy": policy.distribution.entropy(NUMPY, dist).mean(),
-            "KLDifference": policy.distribution.kl(NUMPY, under_prefix("old", batch), dist).mean(),
+            "KLDifference": kl.mean(),
+            "MaxKL": kl.max(),
             "LearningRate": self.learning_rate * scale,
             "ClipRange": constants["clip_range"],
         }
-
-    def free_graphs(self) -> None:
-        super().free_graphs()
-        self._adam.close()

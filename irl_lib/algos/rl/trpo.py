@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from irl_lib.algos.core.presets import Parts
+from irl_lib.algos.rl.memory import Windows, replayed_outputs
 from irl_lib.algos.rl.on_policy import PAPER_BATCHES, PAPER_NETWORKS, OnPolicyAlgorithm
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
-from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten
+from irl_lib.nn.params import flat_gradient, flatten, under_prefix, unflatten, with_prefix
 from irl_lib.optim.schedules import final_decay
 from irl_lib.optim.trust_region import conjugate_gradient, linesearch, linesearch2
-from irl_lib.samplers.paths import Path, add_advantages
+from irl_lib.samplers.paths import Path
 from irl_lib.settings import above_zero, choice, count, flag, number, optional, positive, when
 from irl_lib.workers.tasks import LearnerTask
 
@@ -27,6 +28,7 @@ class TRPO(OnPolicyAlgorithm):
 
     Over the last `kl_decay_share` of a `learn` call, the limit falls linearly to `final_kl_scale`·`max_kl`.
     `entcoeff=None` gives only discrete actions an entropy bonus: they stop exploring long before Gaussian ones do.
+    It takes the arguments of `OnPolicyAlgorithm`.
     """
 
     max_kl: float = positive(
@@ -87,7 +89,10 @@ class TRPO(OnPolicyAlgorithm):
         self._measure = GraphFunction(self._build_measures)
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
-        """−mean(ratio·advantage) − `entcoeff`·entropy, and the values to log, as tensors."""
+        """−mean(ratio·advantage) − `entcoeff`·entropy, and a dict of values to log, as scalar tensors.
+
+        `params` holds the policy's weights and `batch` the arrays of `make_batch`, as tensors.
+        """
         ops, distribution = TensorFlowOps(), self.policy.distribution
         dist = self.policy.forward(ops, params, batch)
         ratio = ops.exp(distribution.log_prob(ops, dist, batch["actions"]) - batch["sampled_log_prob"])
@@ -116,7 +121,7 @@ class TRPO(OnPolicyAlgorithm):
         return loss, self._kl(params, batch), stats
 
     def learn_paths(self, paths: list[Path]) -> dict[str, Any]:
-        add_advantages(paths, self.value_function, self.gamma, self.lam)
+        self.add_advantages(paths)
         batch = self.make_batch(paths)
         with self.fitting_values(paths):
             return self._update(batch, self.max_kl * self.step_scale())
@@ -129,7 +134,8 @@ class TRPO(OnPolicyAlgorithm):
             message = f"{type(self).__name__}.loss or its gradient is NaN or infinite, so the update was rejected."
             self.logger.log(message)
             warnings.warn(message, stacklevel=1)
-        measured = {old.tobytes(): (old_loss, 0.0, old_stats)}
+        # An earlier pass over this batch has already used up some of the limit.
+        measured = {} if self._passes > 1 else {old.tobytes(): (old_loss, 0.0, old_stats)}
 
         def measure(theta: np.ndarray) -> Any:
             key = theta.astype(np.float32).tobytes()
@@ -166,7 +172,10 @@ class TRPO(OnPolicyAlgorithm):
             return None
         # A small batch is used whole: too few rows would misjudge the curvature.
         stride = max(min(self.fisher_stride, len(batch["actions"]) // _LEAST_FISHER_ROWS), 1)
-        rows = {name: np.ascontiguousarray(values[::stride]) for name, values in batch.items()}
+        rows = Windows(batch).take(slice(None, None, stride))
+        if self._passes > 1:
+            # The KL's Hessian is the Fisher matrix only where the KL is zero, so it is taken from the present policy.
+            rows.update(with_prefix("old", replayed_outputs(self.policy, rows)))
 
         def product(vector: np.ndarray) -> np.ndarray:
             return self._fisher_product(self.policy.params, rows, {"vector": vector}) + self.cg_damping * vector
@@ -180,11 +189,6 @@ class TRPO(OnPolicyAlgorithm):
         return final_decay(self.progress, self.kl_decay_share, self.final_kl_scale)
 
     def adjust_max_kl(self, max_kl: float) -> None:
-        """Change the limit, wherever the learner runs."""
+        """Set `max_kl` for the next updates, also in a learner that runs in a process of its own."""
         self.change_setting("max_kl", max_kl)
         self._ask_learner(LearnerTask.ADJUST_MAX_KL, max_kl=max_kl)
-
-    def free_graphs(self) -> None:
-        super().free_graphs()
-        for function in (self._gradient, self._fisher_product, self._measure):
-            function.close()
