@@ -1,13 +1,15 @@
-"""Time and peak memory of load_expert_rollouts, for each format and size.
+"""Processor time and peak memory of load_expert_rollouts, for each format and size.
 
     python benchmarks/loading.py [--steps 1000000 10000000] [--formats npz csv] [--episode-length 1000]
 
-The steps have Hopper's shapes: 11 observation values and 3 action values, as float32.
+The steps have Hopper's shapes: 11 observation values and 3 action values, as float32. `pairs` is a folder with two
+.npy files for each episode.
 """
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import pickle
 import re
@@ -21,7 +23,7 @@ import numpy as np
 
 from irl_lib.demos import load_expert_rollouts, rollouts_from_arrays, save_rollouts
 
-FORMATS = ("own", "npz", "hdf5", "pickle", "csv")
+FORMATS = ("own", "npz", "hdf5", "pickle", "csv", "jsonl", "pairs")
 
 
 def write(kind: str, filepath: str, steps: int, episode_length: int) -> None:
@@ -34,6 +36,18 @@ def write(kind: str, filepath: str, steps: int, episode_length: int) -> None:
         with open(filepath, "w") as file:
             file.write(",".join(names) + "\n")
             file.writelines([episode] * (steps // episode_length))
+        return
+    if kind == "jsonl":
+        rows = [{"obs": row[:11], "action": row[11:14], "reward": row[14]} for row in values.round(6).tolist()]
+        episode = "".join(json.dumps({**row, "done": end}) + "\n" for row, end in zip(rows, ends.tolist()))
+        with open(filepath, "w") as file:
+            file.writelines([episode] * (steps // episode_length))
+        return
+    if kind == "pairs":
+        os.mkdir(filepath)
+        for index in range(steps // episode_length):
+            np.save(os.path.join(filepath, f"run{index}_observations"), values[:, :11])
+            np.save(os.path.join(filepath, f"run{index}_actions"), values[:, 11:14])
         return
     values = random.random((steps, 15), np.float32)
     arrays = {"observations": values[:, :11], "actions": values[:, 11:14], "rewards": values[:, 14]}
@@ -53,13 +67,13 @@ def write(kind: str, filepath: str, steps: int, episode_length: int) -> None:
 
 
 def measure(filepath: str) -> None:
-    start = time.perf_counter()
+    start = time.process_time()
     steps = sum(len(path["timesteps"]) for path in load_expert_rollouts(filepath))
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     # Linux only. ru_maxrss would include the parent's peak.
     with open("/proc/self/status") as status:
         peak = int(re.findall(r"VmHWM:\s*(\d+)", status.read())[0]) / 1024
-    print(f"{steps:>11,} steps {os.path.getsize(filepath) / 2**20:6.0f} MiB file {seconds:6.2f} s {peak:6.0f} MiB peak")
+    print(f"{steps:>11,} steps {seconds:6.2f} s {peak:6.0f} MiB peak")
 
 
 def main() -> None:

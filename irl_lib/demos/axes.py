@@ -132,9 +132,18 @@ def smooth_axis(observations: Any) -> int | None:
     ]
     values = features(arrays, np.s_[: min(map(len, arrays)), :_SAMPLE], axes=2)
     down, across = roughness(values), roughness(values.swapaxes(0, 1))
-    if down < 0.5 < 0.7 < across and len(values) >= MIN_STEPS:
-        return 0
-    return 1 if across < 0.5 < 0.7 < down and values.shape[1] >= MIN_STEPS else None
+    # Episodes may drift from one to the next too, but environments differ by more than a step.
+    step, gap = (abs(np.diff(values, axis=axis)).sum(axis=(0, 1)) for axis in (0, 1))
+    votes = (
+        ((down < 0.5) & (across > 0.7) & ((step < gap) | (values.shape[1] == 1))).sum(),
+        ((across < 0.5) & (down > 0.7)).sum(),
+    )
+    # Velocities are rough along either axis, so one slow column decides, unless it could be slow by chance.
+    needed = 1 if values[..., 0].size >= 200 else values.shape[2] / 3
+    for axis in (0, 1):
+        if votes[axis] >= needed and votes[axis] > 2 * votes[1 - axis] and values.shape[axis] >= MIN_STEPS:
+            return axis
+    return None
 
 
 def _is_by_environment(block: Block, shapes: dict[str, tuple[int, ...]], reading: Reading) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.fields import FIELDS
-from irl_lib.demos.motion import Motion, features, roughness
+from irl_lib.demos.motion import Motion, features, mostly, roughness
 from irl_lib.demos.padding import repeats_from
 from irl_lib.demos.paths import Path, episode_length, take_steps
 from irl_lib.demos.reading import Reading
@@ -27,7 +27,7 @@ def check_split(paths: list[Path], reading: Reading) -> None:
     if not doubted:
         return
     sample = _sample(doubted)
-    rows = _Rows(sample, reading)
+    rows = _Rows(sample)
     _check_unmarked(doubted, reading)
     if not _check_one_step_episodes(doubted, reading) and not _check_interleaving(rows, reading):
         _check_jumps(rows, reading)
@@ -49,7 +49,7 @@ def _sample(paths: list[Path]) -> list[Path]:
 class _Rows:
     """Paths laid end to end, with the rows inside them after which the state jumps."""
 
-    def __init__(self, paths: list[Path], reading: Reading) -> None:
+    def __init__(self, paths: list[Path]) -> None:
         self.paths = paths
         self.observations = nests.concatenate([path["observations"] for path in paths])
         self.starts = np.cumsum([0, *(len(path["timesteps"]) for path in paths[:-1])])
@@ -58,8 +58,7 @@ class _Rows:
         self.motion = Motion(self.observations, following, self.starts)
         is_step = np.diff(np.concatenate([path["timesteps"] for path in paths])) == 1
         is_step[self.starts[1:] - 1] = False
-        is_unmarked = reading.marks[paths[0]["source"]] is None
-        self.jumps = self.motion.jumps(np.flatnonzero(is_step), to_anywhere=is_unmarked)
+        self.jumps = self.motion.jumps(np.flatnonzero(is_step))
 
     def place(self, row: int) -> tuple[str, str]:
         """The file of a row, and its episode and step in words."""
@@ -101,11 +100,11 @@ def _check_one_step_episodes(paths: list[Path], reading: Reading) -> bool:
 def _check_interleaving(rows: _Rows, reading: Reading) -> bool:
     """The rows of a vector environment, reshaped to one axis, take turns."""
     values = features(nests.leaves(rows.observations), slice(2000))
-    if len(values) < 100 or reading.environments or roughness(values) < 0.5:
+    if len(values) < 100 or reading.environments or roughness(values).min() < 0.5:
         return False
-    lag = next((lag for lag in range(2, min(65, len(values) // 20)) if roughness(values, lag) < 0.25), None)
-    # Equal episodes repeat as well, but exactly.
-    if lag is None or not roughness(values, lag):
+    lag = next((lag for lag in range(2, min(65, len(values) // 20)) if roughness(values, lag).min() < 0.25), None)
+    # Episodes that are much alike repeat as well.
+    if lag is None or (np.diff(rows.starts) == lag).any():
         return False
     reading.note(
         f"each row is like the one {lag} rows before it, and unlike its neighbours. If {lag} environments take turns, "
@@ -118,22 +117,27 @@ def _check_interleaving(rows: _Rows, reading: Reading) -> bool:
 def _check_jumps(rows: _Rows, reading: Reading) -> None:
     sources = [path["source"] for path in rows.paths]
     ends = rows.starts[1:][[one == other for one, other in zip(sources, sources[1:])]] - 1
-    smooth = ends[rows.motion.is_smooth(ends)]
-    if len(smooth) > len(ends) / 2:
-        source, place = rows.place(smooth[0])
-        keys = reading.marks[source]
-        if keys and rows.motion.stands_out(smooth - 1).mean() > 0.5:
+    keys = reading.marks[rows.place(ends[0])[0]] if len(ends) else None
+    without_key = f"--fields {FIELDS.get(keys[0].lower(), 'done')}=" if keys else ""
+    for shift in (-1, 1) if keys and not mostly(rows.motion.stands_out(ends)) else ():
+        off = rows.motion.stands_out(ends + shift)
+        if keys and mostly(off) and (len(ends) > 1 or len(rows.motion.jumps(ends + shift))):
+            source, place = rows.place(ends[off][0] + shift)
+            late = f"If it is set on an episode's first row, give --fields episode_starts={keys[0]}."
+            early = f"To go by the jumps instead, give --split-at-jumps {without_key}"
             reading.note(
-                f"the state jumps inside an episode, one row before each end that '{keys[0]}' marks, first in "
-                f"{rows.place(smooth[0] - 1)[1]}. If it is set on an episode's first row, give "
-                f"--fields episode_starts={keys[0]}.",
+                f"the state jumps inside an episode, one row {'before' if shift < 0 else 'after'} each end that "
+                f"'{keys[0]}' marks, first in {place}. {late if shift < 0 else early}",
                 source,
             )
             return
-        advice = f"If '{keys[0]}' marks something else, leave it out: --fields {_field_of(keys[0])}=" if keys else ""
+    smooth = ends[rows.motion.is_smooth(ends)]
+    if len(smooth) > max(len(ends) / 2, 1):
+        source, place = rows.place(smooth[0])
+        advice = f"If '{keys[0]}' marks something else, leave it out: {without_key}" if keys else ""
         reading.note(
             f"the state does not jump at {len(smooth):,} of {len(ends):,} episode ends, first in {place}, so they "
-            f"may be no resets. {advice or 'Check the episode length, or give ' + _SPLIT + '.'}",
+            f"may be no resets. {advice or f'Check the episode length, or give {_SPLIT}.'}",
             source,
         )
     if len(rows.jumps):
@@ -142,10 +146,6 @@ def _check_jumps(rows: _Rows, reading: Reading) -> None:
         reading.note(
             f"the state jumps inside an episode {times} in {place}. If these are resets, give {_SPLIT}.", source
         )
-
-
-def _field_of(key: str) -> str:
-    return FIELDS.get(key.lower(), "done")
 
 
 def _check_tails(paths: list[Path], reading: Reading) -> None:

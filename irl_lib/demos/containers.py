@@ -29,8 +29,8 @@ _OTHER_COMPRESSION = (b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
 # How protocols 0 and 1, which have no signature, open a list, a dict or an object.
 _PICKLE = re.compile(rb"\x80|\([ld]p[0-9]|[\]}]q[\0\1]|c[a-z_][\w.]*\n[A-Za-z_]\w*\n[pq(]")
 _RLDS = (
-    "this is TFRecord data, as RLDS keeps it, which is not read. Convert it with tensorflow_datasets: "
-    "docs/demonstrations.md has the few lines, under RLDS."
+    "this is TFRecord data, as RLDS keeps it, which is not read. Convert it: open it with tensorflow_datasets' "
+    "builder_from_directory, and give its episodes to save_rollouts, as docs/demonstrations.md shows."
 )
 
 

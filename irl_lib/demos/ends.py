@@ -8,12 +8,11 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.fields import FLAGS
-from irl_lib.demos.motion import Motion
+from irl_lib.demos.motion import Motion, mostly
 from irl_lib.demos.reading import Reading
 from irl_lib.demos.tree import Block
 from irl_lib.errors import DemonstrationError
 
-_MOST = 0.8
 _SHORTEST_LIMIT = 10
 _SEARCHED_ROWS = 20_000
 
@@ -140,7 +139,7 @@ class Ends:
 
     def _pass_smoothly(self, ends: np.ndarray, real_ends: np.ndarray) -> bool:
         """Whether the state runs on across `ends`, although it jumps at `real_ends`."""
-        return _mostly(self.motion.is_smooth(ends - 1)) and not _mostly(self.motion.is_smooth(real_ends - 1))
+        return mostly(self.motion.is_smooth(ends - 1)) and not mostly(self.motion.is_smooth(real_ends - 1))
 
     def has_reset_rows(self, reading: Reading) -> bool:
         """Whether the row after each end only resets, as in gymnasium 1.x, and so holds the final observation."""
@@ -157,12 +156,12 @@ class Ends:
                 return False
         inner = rows[rows < self._steps - 1]
         before, after = self.motion.surprise(inner - 1), self.motion.surprise(inner)
-        if _mostly(self.motion.stands_out(inner)) and not _mostly(self.motion.stands_out(inner - 1)):
+        if mostly(self.motion.stands_out(inner)) and not mostly(self.motion.stands_out(inner - 1)):
             return True
         # Where the state shows nothing, rewards that are zero only in these rows still tell.
-        if "rewards" not in block or self._steps < 30 or _mostly(before > 2 * after):
+        if "rewards" not in block or self._steps < 30 or mostly(before > 2 * after):
             return False
-        if (block["rewards"] == 0).sum() > len(rows) + 0.01 * self._steps:
+        if not block["rewards"][0] or (block["rewards"] == 0).sum() > len(rows) + 0.01 * self._steps:
             return False
         if "next_observations" not in block and "truncated" in block:
             reading.note("the row after each end has no reward, so it is taken for gymnasium's reset and left out.")
@@ -178,9 +177,7 @@ class Ends:
             return None
         start, end = max(spans, key=lambda span: span[1] - span[0])
         if reading.time_limit and end - start > reading.time_limit + 1:
-            return (
-                None if _mostly(self.motion.is_smooth(cuts_at(spans, reading.time_limit) - 1)) else reading.time_limit
-            )
+            return None if mostly(self.motion.is_smooth(cuts_at(spans, reading.time_limit) - 1)) else reading.time_limit
         # Without an environment, look for a number of steps after which the state jumps every time.
         rows = np.arange(start, min(end - 3, start + _SEARCHED_ROWS))
         largest = rows[np.argsort(-self.motion.surprise(rows))[:5]] + 1 - start
@@ -188,9 +185,9 @@ class Ends:
         for limit in sorted(limit for limit in limits if limit >= _SHORTEST_LIMIT):
             cuts = cuts_at(spans, limit, at_most=200)
             cuts = cuts[~np.isin(cuts[:, None] + [1, 2], self.marked).any(axis=1)]  # flags that are merely late
-            if len(cuts) >= 3 and _mostly(self.motion.stands_out(cuts - 1)):
+            if len(cuts) >= 3 and mostly(self.motion.stands_out(cuts - 1)):
                 return limit
-            if len(cuts) and limit % 10 == 0 and len(self.motion.jumps(cuts - 1, to_anywhere=True)) == len(cuts):
+            if len(cuts) and limit % 10 == 0 and len(self.motion.jumps(cuts - 1)) == len(cuts):
                 return limit
         return None
 
@@ -203,10 +200,6 @@ def cuts_at(spans: list[tuple[int, int]], limit: int, at_most: int | None = None
 
 def _union(*groups: Any) -> np.ndarray:
     return np.unique(np.concatenate([np.zeros(0, np.int64), *groups]))
-
-
-def _mostly(flags: np.ndarray) -> bool:
-    return len(flags) > 0 and flags.mean() >= _MOST
 
 
 def _id_changes(ids: np.ndarray, label: str) -> np.ndarray:

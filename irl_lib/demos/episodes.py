@@ -65,7 +65,7 @@ def split_block(fields: Block, first_episode: int, reading: Reading) -> list[Pat
 
 def _further_cuts(found: Ends, spans: list[tuple[int, int]], reading: Reading) -> dict[int, bool]:
     """The ends that the block does not mark, and for each whether it is known to be a time limit."""
-    jumps = found.motion.jumps(to_anywhere=True) + 1 if reading.split_at_jumps else np.zeros(0, int)
+    jumps = found.motion.jumps() + 1 if reading.split_at_jumps else np.zeros(0, int)
     cuts = dict.fromkeys(np.setdiff1d(jumps, spans).tolist(), False) if len(jumps) else {}
     limit = reading.episode_length
     if not limit and not cuts:

@@ -7,15 +7,15 @@ from typing import Any, Iterable
 
 # Within a field, the earlier name wins.
 _NAMES = {
-    "observations": "observations observation obs ob obs_b_t_do states state",
-    "next_observations": "next_observations next_observation next_obs next_ob next_states next_state obs_next new_obs",
-    "actions": "actions action acts act acs ac a_b_t_da",
+    "observations": "observations observation obs ob obs_b_t_do states state obs_buf",
+    "next_observations": "next_observations next_observation next_obs next_ob next_states next_state obs_next new_obs obs2_buf",
+    "actions": "actions action acts act acs ac a_b_t_da act_buf",
     # A learner's path keeps the environment's reward in `true_rewards`.
-    "rewards": "true_rewards rewards reward rews rew r_b_t next.reward",
+    "rewards": "true_rewards rewards reward rews rew r_b_t next.reward rew_buf",
     "terminated": "terminated terminations termination terminals terminateds is_terminal",
     "truncated": "truncated truncations truncation timeouts timeout truncateds",
     # These are also set at a time limit, so alone they do not say how an episode ended.
-    "done": "dones done terminal next.done",
+    "done": "dones done terminal next.done done_buf",
     "not_done": "not_done not_dones",
     "episode_ends": "episode_ends episode_end episode_terminals dones_float is_last",
     "episode_starts": "episode_starts episode_start is_first",

@@ -118,7 +118,18 @@ def _own_block(node: Any, reading: Reading) -> Block | None:
     if isinstance(node, Block):
         return node
     if isinstance(node, Mapping):
-        return _rows_from_keys(reading.choice.read(node)) if reading.choice.observes(node) else None
+        if not reading.choice.observes(node):
+            return None
+        block = reading.choice.read(node)
+        # Beside the episodes, a key such as `state` may be a summary.
+        is_summary = (
+            isinstance(block["observations"], (str, int, float)) or getattr(block["observations"], "ndim", 1) == 0
+        )
+        return (
+            None
+            if is_summary and any(key in _WRAPPERS or _is_episode_key(key) for key in node)
+            else _rows_from_keys(block)
+        )
     if records.is_bare(node):
         return reading.choice.read_bare(list(node) if isinstance(node, tuple) else node)
     if not isinstance(node, (list, tuple)) or not node:
@@ -146,13 +157,22 @@ def _without_headers(items: Sequence[Any], reading: Reading) -> Sequence[Any]:
 
 def _rows_from_keys(block: Block) -> Block:
     """Fields that are each a mapping from the same numbers, of episodes or of rows, become lists."""
-    guide = block.get("rewards", block.get("actions"))
-    if isinstance(guide, Mapping) and not isinstance(guide, nests.Joined) and all(map(_number_in, guide)):
-        keys = sorted(guide, key=natural_order)
-        for name, value in block.items():
-            if isinstance(value, Mapping) and set(value) == set(keys):
-                block[name] = [value[key] for key in keys]
-    return block
+    guide = next(block[name] for name in ("rewards", "actions", "done", "observations") if name in block)
+    # The keys of a Dict observation may have numbers too.
+    could_be_parts = guide is block["observations"] and not isinstance(guide, nests.Joined)
+    guide = next(iter(guide.values())) if isinstance(guide, nests.Joined) else guide
+    if not isinstance(guide, Mapping) or not all(map(_number_in, guide)):
+        return block
+    if could_be_parts and not all(_is_episode_key(key) and not str(key).isdigit() for key in guide):
+        return block
+    keys = sorted(guide, key=natural_order)
+
+    def listed(value: Any) -> Any:
+        if isinstance(value, nests.Joined):
+            return nests.Joined({name: listed(part) for name, part in value.items()})
+        return [value[key] for key in keys] if isinstance(value, Mapping) and set(value) == set(keys) else value
+
+    return block.like({name: listed(value) for name, value in block.items()})
 
 
 def _number_in(key: Any) -> bool:
@@ -161,6 +181,9 @@ def _number_in(key: Any) -> bool:
 
 def _inside(node: Mapping[Any, Any], reading: Reading, depth: int) -> Any:
     """What holds the steps in a mapping that has no observations of its own."""
+    if "columns" in node and "data" in node and nests.is_text(node["columns"]):  # a table's header and its rows
+        rows = nests.unwrap(node["data"])
+        return Columns(zip(map(str, node["columns"]), records.transpose(rows).values()))
     groups = _numbered_groups(node, reading)
     if groups:
         return groups
@@ -181,7 +204,7 @@ def _inside(node: Mapping[Any, Any], reading: Reading, depth: int) -> Any:
     if "observations" in reading.choice.given:
         raise reading.choice.unknown_layout(node)
     # Last, since looser names such as obs_0 and state_dim also fit summary keys.
-    return reading.choice.read(node)
+    return _rows_from_keys(reading.choice.read(node))
 
 
 def _stem(key: Any) -> str:

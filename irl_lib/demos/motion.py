@@ -30,15 +30,17 @@ def features(arrays: list[np.ndarray], index: Any, axes: int = 1) -> np.ndarray:
     return np.where(abs(joined) < 1e30, joined, 0.0)
 
 
-def roughness(values: np.ndarray, lag: int = 1) -> float:
-    """How far apart rows `lag` apart are, as a share of how far any two are: about 1 in no order, near 0 in time."""
+def roughness(values: np.ndarray, lag: int = 1) -> np.ndarray:
+    """For each column, how far apart rows `lag` apart are, as a share of how far any two are.
+
+    It is about 1 for rows in no order, and near 0 for a position over time. A constant column gives 1.
+    """
     others = tuple(range(values.ndim - 1))
     spread = np.sqrt(2) * abs(values - values.mean(axis=0)).mean(axis=others)
-    varying = spread > 1e-9 * abs(values).max(axis=others)
-    if len(values) <= lag or not varying.any():
-        return 1.0
-    # The slow columns tell, since velocities may change as much in a step as they ever do.
-    return float(np.quantile(abs(values[lag:] - values[:-lag]).mean(axis=others)[varying] / spread[varying], 0.25))
+    if len(values) <= lag:
+        return np.ones_like(spread)
+    change = abs(values[lag:] - values[:-lag]).mean(axis=others)
+    return np.divide(change, spread, out=np.ones_like(spread), where=spread > 1e-9 * abs(values).max(axis=others))
 
 
 class Motion:
@@ -134,11 +136,8 @@ class Motion:
         """For each row, whether the data shows that no reset follows it."""
         return ~self.stands_out(rows) & self.is_telling
 
-    def jumps(self, rows: np.ndarray | None = None, *, to_anywhere: bool = False) -> np.ndarray:
-        """Those of `rows`, by default all, that a reset clearly follows.
-
-        The state must land near a known start, unless `to_anywhere` says that too few starts are known.
-        """
+    def jumps(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """Those of `rows`, by default all, that a reset clearly follows."""
         rows = np.arange(self.changes) if rows is None else rows[rows < self.changes]
         proven = rows[self._breaks[rows]]
         rows = rows[self.surprise(rows) > _JUMP]
@@ -147,14 +146,19 @@ class Motion:
         if not len(rows) or not len(self._columns):
             return proven
         before, after = self._states(rows), self._states(rows + 1)
-        is_reset = self._from_start(after) < 0.5 * self._from_start(before)
-        if to_anywhere:
-            errors = abs(self._errors(before, after))
-            is_reset |= (np.median(errors, axis=1) > _JUMP) & (_size(errors) > 0.2 * self._anywhere)
+        # A collision is sudden too, but it neither leads back to a start nor moves most columns far.
+        errors = abs(self._errors(before, after))
+        is_reset = (np.median(errors, axis=1) > _JUMP) & (_size(errors) > 0.2 * self._anywhere)
+        is_reset |= (self._from_start(after) < 0.5 * self._from_start(before)) & self.is_telling
         return np.union1d(proven, rows[is_reset])
 
     def _from_start(self, states: np.ndarray) -> np.ndarray:
         return np.min([_size((states - start) / self._deviation) for start in self._starts], axis=0)
+
+
+def mostly(flags: np.ndarray) -> bool:
+    """Whether four in five are set. A reset may land near the last state by chance, so not all need be."""
+    return len(flags) > 0 and flags.mean() >= 0.8
 
 
 def _size(rows: np.ndarray) -> np.ndarray:

@@ -20,13 +20,13 @@ def drop_padding(block: Block, steps: int, reading: Reading) -> int:
     rows = nests.count_rows(block["observations"])
     if rows > steps + 1 or sum(block.get("episode_lengths", [])) == steps:
         return steps
-    flags = [block[name] for name in FLAGS if name in block and block[name].shape == (steps,)]
+    flags = {name: block[name] for name in FLAGS if name in block and block[name].shape == (steps,)}
     others = [block[name] for name in ("actions", "rewards") if name in block]
 
     def is_padding_from(start: int, could_be_real: bool) -> bool:
-        if not 0 < start < steps or any(flag[start:].any() != flag[start:].all() for flag in flags):
+        if not 0 < start < steps or any(flag[start:].any() != flag[start:].all() for flag in flags.values()):
             return False
-        return not could_be_real or any(flag[start - 1] for flag in flags)
+        return not could_be_real or any(flag[start - 1] for name, flag in flags.items() if name != "episode_starts")
 
     start = max(_blank_from(block["observations"]) - (rows - steps), *map(_blank_from, others), 0)
     # Zero is an ordinary discrete state, and one row of zeros alone proves little.

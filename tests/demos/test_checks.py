@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 
 import gymnasium
 import numpy as np
@@ -75,6 +76,13 @@ def test_environments_that_take_turns_are_noticed(load):
 def test_episodes_and_steps_keep_their_order_of_axes(load):
     expected = recording("Pendulum-v1", 30, 20)
     assert_same(load({key: np.stack([path[key] for path in expected]) for key in flat(expected)[0]}), expected)
+
+
+def test_episodes_that_drift_from_one_to_the_next_are_not_taken_for_steps(load):
+    episodes = [{"obs": np.full((4, 2), float(number)), "rewards": np.ones(4)} for number in range(12)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert [path["observations"][0, 0] for path in load(episodes)] == list(range(12))
 
 
 def test_axes_that_the_data_cannot_tell_apart_can_be_stated(load):
@@ -177,6 +185,15 @@ def test_flags_that_are_one_row_late_are_named_with_the_option_that_mends_them(l
     ):
         load(arrays)
     assert_same(load(arrays, fields="episode_starts=dones"), recording(env, count))
+
+
+@TASKS
+def test_flags_that_are_one_row_early_are_named_with_the_option_that_mends_them(load, env, count):
+    arrays, ends = flat(recording(env, count))
+    arrays["dones"] = np.roll(ends, -1)
+    with pytest.warns(UserWarning, match="one row after each end.*--split-at-jumps --fields done=$"):
+        load(arrays)
+    assert_same(load(arrays, fields="done=", split_at_jumps=True), recording(env, count))
 
 
 def test_a_missing_end_is_named_and_can_be_split_at_its_jump(load):

@@ -85,7 +85,6 @@ def test_columns_that_are_not_understood_are_named_and_left_out(saved):
     assert (path["observations"].tolist(), path["actions"].tolist()) == ([[0.5]], [1])
 
 
-@pytest.mark.filterwarnings("ignore:.*the state does not jump")
 def test_a_long_table_is_read_alike_on_both_sides_of_an_odd_line(saved, refusal):
     lines = [f"{step // 700},{step}.5\n" for step in range(1400)]
     lines.insert(600, ",\n")

@@ -111,6 +111,11 @@ class Numbers:
         except ValueError as error:
             row = next(row for row, value in enumerate(values) if not _is_numeric(value))
             wanted = "true, false, 1 or 0" if field in FLAGS else "a plain number"
+            wanted += (
+                ", with no thousands separator,"
+                if _ONE_NUMBER.fullmatch(cells[row].replace("\xa0", " ")) and cells[row].strip()
+                else ""
+            )
             raise _bad_cell(line_numbers[row], name, cells[row], wanted) from error
 
     def check_separators(self) -> None:

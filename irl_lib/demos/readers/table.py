@@ -60,7 +60,8 @@ def read(filepath: str, reading: Reading, any_header: bool) -> Any:
         arrays["actions"] = nests.as_discrete(arrays["actions"])
     _drop_total(arrays, reading)
     _check_steps(arrays)
-    return Block(arrays, {field: header[parts[0].keys[0]] for field, parts in sources.items() if len(parts) == 1})
+    spans = {field: dict.fromkeys(header[parts[at].keys[0]] for at in (0, -1)) for field, parts in sources.items()}
+    return Block(arrays, {field: "' to '".join(names) for field, names in spans.items()})
 
 
 def read_every_column(filepath: str) -> Any:
