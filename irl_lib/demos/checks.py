@@ -11,12 +11,12 @@ import numpy as np
 from irl_lib.demos import nests
 from irl_lib.demos.fields import FIELDS
 from irl_lib.demos.motion import Motion, features, mostly, roughness
-from irl_lib.demos.padding import repeats_from
+from irl_lib.demos.padding import ends_at_rest, repeats_from
 from irl_lib.demos.paths import Path, episode_length, take_steps
 from irl_lib.demos.reading import Reading
 from irl_lib.envs.spaces import Space, Spaces
 
-_CHECKED_STEPS = 500_000
+_CHECKED_STEPS = 200_000
 _CHECKED_BYTES = 2**27
 _SPLIT = "split_at_jumps (--split-at-jumps)"
 
@@ -117,6 +117,7 @@ def _check_interleaving(rows: _Rows, reading: Reading) -> bool:
 def _check_jumps(rows: _Rows, reading: Reading) -> None:
     sources = [path["source"] for path in rows.paths]
     ends = rows.starts[1:][[one == other for one, other in zip(sources, sources[1:])]] - 1
+    ends = ends[ends < rows.motion.changes - 1]  # so that a row follows the one after each
     keys = reading.marks[rows.place(ends[0])[0]] if len(ends) else None
     without_key = f"--fields {FIELDS.get(keys[0].lower(), 'done')}=" if keys else ""
     for shift in (-1, 1) if keys and not mostly(rows.motion.stands_out(ends)) else ():
@@ -154,7 +155,9 @@ def _check_tails(paths: list[Path], reading: Reading) -> None:
         first = max(repeats_from(path[name]) for name in ("observations", "actions") if name in path)
         return steps - first if first and steps - first >= max(10, steps / 10) else 0
 
-    padded = [(path, count) for path in paths if len(path["timesteps"]) > 10 for count in [repeats(path)] if count]
+    padded = [
+        (path, count) for path in paths if ends_at_rest(path["observations"]) for count in [repeats(path)] if count
+    ]
     if padded:
         reading.note(
             f"{len(padded):,} of {len(paths):,} episodes end in identical rows, {padded[0][1]:,} in the first. If that "

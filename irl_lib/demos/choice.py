@@ -204,9 +204,9 @@ def _dotted(keys: Any, field: str) -> list[Source]:
 def _known(node: Mapping[Any, Any], keys: list[Any], chosen: set[str]) -> dict[str, list[Source]]:
     found = {field: [Source((key,))] for field, key in find_fields(keys).items()}
     names = [key for key in keys if isinstance(key, str)]
-    for field in _JOINABLE:
-        if field not in found and len(found) < len(names):
-            found[field] = _dotted(names, field)
+    if "observations" in found and len(found) == len(names):
+        return found
+    found.update({field: _dotted(names, field) for field in _JOINABLE if field not in found})
     if not (found.get("observations") or "observations" in chosen):
         # The names of a table's columns, such as obs_0 and s, in another container.
         positions, _ = columns.assign(names, chosen)

@@ -175,7 +175,8 @@ class Ends:
             or set(self._names) - {"terminated", "done"}
         ):
             return None
-        start, end = max(spans, key=lambda span: span[1] - span[0])
+        longest = sorted(spans, key=lambda span: span[0] - span[1])[:50]
+        start, end = longest[0]
         if reading.time_limit and end - start > reading.time_limit + 1:
             return None if mostly(self.motion.is_smooth(cuts_at(spans, reading.time_limit) - 1)) else reading.time_limit
         # Without an environment, look for a number of steps after which the state jumps every time.
@@ -183,7 +184,7 @@ class Ends:
         largest = rows[np.argsort(-self.motion.surprise(rows))[:5]] + 1 - start
         limits = {int(steps) // parts for steps in largest for parts in range(1, 201) if steps % parts == 0}
         for limit in sorted(limit for limit in limits if limit >= _SHORTEST_LIMIT):
-            cuts = cuts_at(spans, limit, at_most=200)
+            cuts = cuts_at(longest, limit, at_most=200)
             cuts = cuts[~np.isin(cuts[:, None] + [1, 2], self.marked).any(axis=1)]  # flags that are merely late
             if len(cuts) >= 3 and mostly(self.motion.stands_out(cuts - 1)):
                 return limit
@@ -199,7 +200,7 @@ def cuts_at(spans: list[tuple[int, int]], limit: int, at_most: int | None = None
 
 
 def _union(*groups: Any) -> np.ndarray:
-    return np.unique(np.concatenate([np.zeros(0, np.int64), *groups]))
+    return np.unique(np.concatenate(groups)) if groups else np.zeros(0, np.int64)
 
 
 def _id_changes(ids: np.ndarray, label: str) -> np.ndarray:

@@ -26,7 +26,7 @@ def split_block(fields: Block, first_episode: int, reading: Reading) -> list[Pat
         if not block.exact:
             steps = drop_padding(block, steps, reading)
         found = Ends(block, steps)
-        ends = np.union1d(found.marked, [steps])
+        ends = np.append(found.marked[found.marked < steps], steps)
         has_one_final = nests.count_rows(block["observations"]) == steps + 1
         _separate_finals(block, ends[-1:] if has_one_final else ends)
         flags = {name: _flag_at_each_step(block, name, ends) for name in FLAGS[:3] if name in block}

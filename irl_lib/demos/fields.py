@@ -8,7 +8,8 @@ from typing import Any, Iterable
 # Within a field, the earlier name wins.
 _NAMES = {
     "observations": "observations observation obs ob obs_b_t_do states state obs_buf",
-    "next_observations": "next_observations next_observation next_obs next_ob next_states next_state obs_next new_obs obs2_buf",
+    "next_observations": "next_observations next_observation next_obs next_ob next_states next_state obs_next"
+    " new_obs obs2_buf",
     "actions": "actions action acts act acs ac a_b_t_da act_buf",
     # A learner's path keeps the environment's reward in `true_rewards`.
     "rewards": "true_rewards rewards reward rews rew r_b_t next.reward rew_buf",

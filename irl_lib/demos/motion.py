@@ -96,6 +96,8 @@ class Motion:
         errors = abs(change - inputs @ self._weights)
         self._scale = np.maximum(np.quantile(errors, 0.9, axis=0), 0.05 * usual)
         self._scale *= max(np.quantile(_size(errors / self._scale), 0.9), 0.2)
+        # On a grid, a move of one cell is no surprise, however seldom it is made.
+        self._scale = np.maximum(self._scale, 0.5 * (before % 1 == 0).all(axis=0))
         self._starts = self._states(starts)
         # The usual size of a leap to a random row, and of one to a start.
         self._anywhere, to_start = (

@@ -18,7 +18,7 @@ _NOTE = "rows of {} at the end look like padding or an unfilled buffer, and are 
 def drop_padding(block: Block, steps: int, reading: Reading) -> int:
     """Cut the unfilled rows off the end of `block`, and return the steps that are left."""
     rows = nests.count_rows(block["observations"])
-    if rows > steps + 1 or sum(block.get("episode_lengths", [])) == steps:
+    if rows > steps + 1 or not ends_at_rest(block["observations"]) or sum(block.get("episode_lengths", [])) == steps:
         return steps
     flags = {name: block[name] for name in FLAGS if name in block and block[name].shape == (steps,)}
     others = [block[name] for name in ("actions", "rewards") if name in block]
@@ -56,6 +56,12 @@ def drop_blank_episodes(paths: list[Path], reading: Reading) -> None:
         while is_blank(paths[-1]):
             paths.pop()
         reading.note(_NOTE.format("zeros or NaN"))
+
+
+def ends_at_rest(observations: Any) -> bool:
+    """Whether the last row is blank or a copy of the one before. A quick test that most recordings fail."""
+    last = nests.leaves(observations)[0][-2:]
+    return not last[-1].any() or np.isnan(last[-1]).any() or last[0].tobytes() == last[-1].tobytes()
 
 
 def _is_discrete(observations: Any) -> bool:

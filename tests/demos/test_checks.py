@@ -47,11 +47,11 @@ def assert_same(paths, expected, *more):
         np.testing.assert_equal([path[key] for path in paths], [path[key] for path in expected])
 
 
-@pytest.mark.filterwarnings("ignore:.*marks no episode ends")
 @pytest.mark.parametrize(("steps", "count"), [(300, 2), (130, 16), (40, 64)])
 @pytest.mark.parametrize("kind", ["arrays", "records", "taking turns"])
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_what_a_vector_environment_gives_is_split_by_environment(load, env, kind, steps, count):
+    warnings.filterwarnings("ignore", ".*marks no episode ends")  # in 40 steps, no Pendulum episode ends
     arrays, ends = flat(recording(env, 100 if env == "CartPole-v1" else 30, 100))
     lanes = [np.arange(start, start + steps) % len(ends) for start in np.resize(np.flatnonzero(ends) + 1, count)]
     grid = {key: rows[np.transpose(lanes)] for key, rows in {**arrays, "dones": ends}.items()}

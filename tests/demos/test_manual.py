@@ -9,4 +9,4 @@ def test_the_manuals_snippets_run_in_order_in_an_empty_folder(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
-    assert [len(names[name]) for name in ("paths", "flat", "listed", "few")] == [3, 2, 2, 2]
+    assert [len(names[name]) for name in ("paths", "flat", "listed", "arm", "few")] == [3, 2, 2, 3, 2]
