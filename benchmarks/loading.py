@@ -24,6 +24,7 @@ import numpy as np
 from irl_lib.demos import load_expert_rollouts, rollouts_from_arrays, save_rollouts
 
 FORMATS = ("own", "npz", "hdf5", "pickle", "csv", "jsonl", "pairs")
+TEXT_STEPS = 1_000_000  # more would take minutes, and as JSON most of a machine's memory
 
 
 def write(kind: str, filepath: str, steps: int, episode_length: int) -> None:
@@ -88,6 +89,8 @@ def main() -> None:
         return
     for kind in args.formats:
         for steps in args.steps:
+            if kind in ("csv", "jsonl") and steps > TEXT_STEPS:
+                continue
             with tempfile.TemporaryDirectory() as folder:
                 filepath = os.path.join(folder, "demonstrations")
                 write(kind, filepath, steps, args.episode_length)

@@ -32,6 +32,7 @@ FIELDS = {name: field for field, names in _NAMES.items() for name in names.split
 _RANKS = {name: rank for rank, name in enumerate(FIELDS)}
 _MAX_LISTED = 12
 
+EPISODE_WORDS = {"episode", "episodes", "ep", "traj", "trajectory", "demo", "rollout", "path", "run", "trial"}
 OBSERVATIONS = ("observations", "next_observations")
 #: The first three may also be given once for each episode.
 FLAGS = ("terminated", "truncated", "done", "episode_ends", "episode_starts", "not_done")
@@ -55,6 +56,15 @@ def field_in(name: str) -> tuple[str | None, tuple[str, ...]]:
             if known in FIELDS and known not in ("episode", "timesteps"):  # as in episode_3
                 return FIELDS[known], (*words[:index], *words[index + width :])
     return None, tuple(words)
+
+
+def without_number(key: Any) -> tuple[int | None, str]:
+    """The one number in a key such as actions_3 or episode_3/actions, and the name that is left."""
+    parts = re.fullmatch(r"(\D*)([0-9]+)(\D*)", str(key))
+    if not parts:
+        return None, str(key)
+    before = re.sub(rf"(^|[_/.-])({'|'.join(EPISODE_WORDS)})[_/.-]?$", "", parts[1])
+    return int(parts[2]), "_".join(filter(None, (before.strip("_/.- "), parts[3].strip("_/.- "))))
 
 
 def listing(names: Iterable[Any]) -> str:

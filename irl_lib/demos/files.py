@@ -58,8 +58,8 @@ def read_paths(names: list[str], reading: Reading) -> list[Path]:
 
 
 def outline_of(name: str) -> tuple[str, Outline]:
-    """The first file that `name` stands for, and its outline."""
-    source = _expand(name, Reading())[0]
+    """The first file of observations that `name` stands for, and its outline."""
+    source = min(_expand(name, Reading()), key=lambda file: _role(file)[0] not in (None, "observations"))
     with _reading(source), ExitStack() as stack:
         return source, outline(containers.open_tree(source, stack, Reading(), table.read_every_column))
 

@@ -10,7 +10,16 @@ from irl_lib.demos import nests, records
 from irl_lib.demos.axes import split_axes
 from irl_lib.demos.choice import resolve
 from irl_lib.demos.episodes import split_block
-from irl_lib.demos.fields import FIELDS, SHARED, field_in, listing, natural_order
+from irl_lib.demos.fields import (
+    EPISODE_WORDS,
+    FIELDS,
+    SHARED,
+    field_in,
+    find_fields,
+    listing,
+    natural_order,
+    without_number,
+)
 from irl_lib.demos.limits import LimitError, check_depth, check_size
 from irl_lib.demos.padding import drop_blank_episodes
 from irl_lib.demos.paths import Path, naming
@@ -19,7 +28,6 @@ from irl_lib.demos.tree import Block, Columns, Episodes, Lazy, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
 _WRAPPERS = ("paths", "trajectories", "episodes", "data", "steps")
-_EPISODE_WORDS = {"episode", "episodes", "ep", "traj", "trajectory", "demo", "rollout", "path", "run", "trial"}
 
 
 def find_paths(tree: Any, reading: Reading) -> list[Path]:
@@ -246,18 +254,16 @@ def _holds_steps(node: Mapping[Any, Any], key: Any, reading: Reading, depth: int
 
 def _is_episode_key(key: Any) -> bool:
     words = set(re.findall(r"[a-z]+", str(key).lower()))
-    return _number_in(key) and words <= _EPISODE_WORDS
+    return _number_in(key) and words <= EPISODE_WORDS
 
 
 def _numbered_groups(node: Mapping[Any, Any], reading: Reading) -> list[Lazy]:
     """The episodes of keys such as observations_0 and episode_0/actions, each under its keys without the number."""
     groups: dict[int, dict[str, Any]] = {}
     for key in node:
-        parts = re.fullmatch(r"(\D*)([0-9]+)(\D*)", str(key))
-        if parts:
-            before = re.sub(rf"(^|[_/.-])({'|'.join(_EPISODE_WORDS)})[_/.-]?$", "", parts[1])
-            name = "_".join(filter(None, (before.strip("_/.- "), parts[3].strip("_/.- "))))
-            groups.setdefault(int(parts[2]), {})[name] = key
+        number, name = without_number(key)
+        if number is not None:
+            groups.setdefault(number, {})[name] = key
     episodes = [Lazy(keys, lambda name, keys=keys: node[keys[name]]) for _, keys in sorted(groups.items())]  # type: ignore[misc]
     episodes = [episode for episode in episodes if any(field_in(name)[0] or reading.choice.given for name in episode)]
     first = next((episode for episode in episodes if reading.choice.observes(episode)), None)
@@ -265,6 +271,8 @@ def _numbered_groups(node: Mapping[Any, Any], reading: Reading) -> list[Lazy]:
         return []
     # Single columns such as obs_0 and obs_1 are the parts of one observation, unless the rewards are numbered too.
     block = reading.choice.read(first)
+    if "actions" not in block and "actions" in find_fields(node):  # so the numbers count cameras or agents
+        return []
     has_rows = len(nests.shape_of(block["observations"])) > 1 or "rewards" in block
     if not has_rows and len({nests.shape_of(episode[name]) for episode in episodes for name in episode}) == 1:
         return []

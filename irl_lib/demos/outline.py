@@ -5,11 +5,12 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
 from irl_lib.demos import columns, nests, records
+from irl_lib.demos.fields import without_number
 from irl_lib.demos.limits import LimitError, check_depth
 from irl_lib.demos.tree import Episodes
 from irl_lib.errors import DemonstrationError
@@ -18,7 +19,7 @@ _MAX_LINES = 200
 _EACH = "each episode, such as the first"
 # Parts of keys, in the order in which they are tried.
 _HINTS = {
-    "": r"(^|/)(infos?|meta(data)?)/|next|prime",
+    "": r"(^|/)(infos?|meta(data)?)/|next(?!\.)|prime",
     "episode_ids": r"(episode|trial|traj|run|demo)[a-z]*[_ ]?(id|index|no|number|nr)?$",
     "rewards": r"rew|score|(^|/)r$",
     "actions": r"(?<![a-z])act|command|cmd|control|ctrl|torque|(^|/)[au]_?[0-9]*$",
@@ -59,21 +60,8 @@ def _walk(
         return
     if isinstance(node, Mapping) or records.is_record(node):
         lines.append(f"{indent}{name}")
-        keys = list(node) if isinstance(node, Mapping) else list(range(len(node)))
-        alike = collections.defaultdict(list)
-        for key in keys:
-            alike[re.sub(r"[0-9]+", "0", key) if isinstance(key, str) else 0].append(key)
-        for group in alike.values():
-            for key in group:
-                child = _child(node, key)
-                is_episode = (
-                    len(group) > 1 and isinstance(node, Mapping) and isinstance(nests.first_item(child), Mapping)
-                )
-                label = f"{key} (and {len(group) - 1:,} more like it)" if is_episode else str(key)
-                inner = "" if is_episode or key == _EACH else f"{path}/{key}".lstrip("/")
-                _walk(child, label, inner, depth + 1, lines, arrays, rows)
-                if is_episode:
-                    break
+        for key, label, inner in _entries(node, path):
+            _walk(_child(node, key), label, inner, depth + 1, lines, arrays, rows)
     elif isinstance(node, (list, tuple)) and node and not records.is_bare(node) and not nests.is_text(node):
         _walk(
             node[len(node) > 2],
@@ -90,6 +78,26 @@ def _walk(
         lines.append(f"{indent}{name}: {kind}{f' {shape}' if shape else ''}")
         if kind != "text" and item is not None:
             arrays[path] = (*rows, *shape)
+
+
+def _entries(node: Any, path: str) -> Iterator[tuple[Any, str, str]]:
+    """The keys to show, each with its label and its path. One of the keys that number episodes stands for all."""
+    alike = collections.defaultdict(list)
+    for key in node if isinstance(node, Mapping) else range(len(node)):
+        alike[re.sub(r"[0-9]+", "0", str(key)) if isinstance(node, Mapping) else key].append(key)
+    ranks = [len(nests.leading_shape(_child(node, keys[0]))) for keys in alike.values() if len(keys) > 1]
+    # As in x_0, u_0, x_1, u_1. Single columns are numbered too, and so are the arrays of np.savez(file, a, b).
+    has_suffixes = len(ranks) > 1 and max(ranks) > 1
+    for keys in alike.values():
+        is_group = len(keys) > 1 and isinstance(nests.first_item(_child(node, keys[0])), Mapping)
+        if is_group or (len(keys) > 1 and has_suffixes):
+            yield (
+                keys[0],
+                f"{keys[0]} (and {len(keys) - 1:,} more like it)",
+                "" if is_group else without_number(keys[0])[1],
+            )
+        else:
+            yield from ((key, str(key), "" if key == _EACH else f"{path}/{key}".lstrip("/")) for key in keys)
 
 
 def _child(node: Any, key: Any) -> Any:

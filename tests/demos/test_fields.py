@@ -121,3 +121,18 @@ def test_one_of_several_groups_is_chosen_and_a_field_can_be_left_out(pickled, re
 def test_a_wrong_choice_is_explained_in_the_files_own_keys(pickled, fields, cause):
     with pytest.raises(DemonstrationError, match=cause):
         load_expert_rollouts(pickled(ODD), fields=fields)
+
+
+def test_a_path_reaches_into_each_record(tmp_path):
+    records = [
+        {"obs": {"p": step["pos"], "v": step["speed"]}, "info": {"u": step["u"]}, "done": step["over"]}
+        for step in STEPS
+    ]
+    c.as_json_lines(tmp_path / "a", records)
+    assert_are_the_rows(load_expert_rollouts(tmp_path / "a", fields="observations=obs/p,obs/v actions=info/u"))
+
+
+def test_numbered_observations_beside_one_array_of_actions_are_not_taken_for_episodes(pickled, refusal):
+    data = pickled({"obs_0": ROWS[:, :2], "obs_1": ROWS[:, 2:3], "actions": ODD["u"], "dones": ODD["over"]})
+    assert "unknown layout" in refusal(data)
+    assert_are_the_rows(load_expert_rollouts(data, fields="observations=obs_*"))

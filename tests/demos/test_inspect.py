@@ -99,6 +99,7 @@ ODD = {"angles": np.linspace(0, 1, 12).reshape(6, 2), "speed": np.ones(6), "cmd"
         (containers.as_npz, ODD, "angles: float64 (6, 2)"),
         (containers.as_hdf5, {"logs": {"t1": {"arm": ODD}, "t2": {"arm": ODD}}}, "t1 (and 1 more like it)"),
         (containers.as_json, [dict(zip(ODD, row)) for row in zip(*ODD.values())], "a list of 6"),
+        (containers.as_npz, {f"{key}_{at}": ODD[key] for at in (0, 1) for key in ODD}, "cmd_0 (and 1 more like it)"),
         (containers.as_csv, ODD, "cmd: float64 (6, 4)"),
     ],
 )

@@ -264,3 +264,12 @@ def test_logs_and_weights_beside_the_data_are_left_out(tmp_path):
     (tmp_path / "rewards.txt").write_text("1.5\n2.5\n")
     with pytest.warns(UserWarning, match="'policy.pt', 'rewards.txt' in this folder"):
         assert_are_the_episodes(load_expert_rollouts(tmp_path))
+
+
+@pytest.mark.parametrize("orient", ["columns", "split"])
+def test_a_data_frame_saved_as_json_loads(tmp_path, orient):
+    arrays = dict(reversed(list(flags(EPISODES).items())))
+    by_column = {key: {str(row): value for row, value in enumerate(rows)} for key, rows in arrays.items()}
+    split = {"columns": list(arrays), "data": list(zip(*arrays.values()))}
+    c.as_json(tmp_path / "a", by_column if orient == "columns" else split)
+    assert_are_the_episodes(load_expert_rollouts(tmp_path / "a"))
