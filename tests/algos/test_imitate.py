@@ -1,0 +1,177 @@
+import json
+
+import numpy as np
+import pytest
+
+import irl_lib
+from irl_lib import UsageError, load, load_policy, load_reward
+from irl_lib.algos import BCO, HeadStartOptionGAN, OptionGAN
+from irl_lib.algos.imitation import fitting, head_start, imitate, inverse_model, inverse_rounds, keeper
+from irl_lib.cli.main import main
+from irl_lib.demos import record_rollouts
+from tests.toys import SMALL, Point
+
+SETTINGS = dict(
+    SMALL,
+    max_pathlength=20,
+    policy=dict(hidden_sizes=(16,)),
+    value_function="LinearVF",
+    discriminator=dict(hidden_sizes=(4,), gradient_penalty_weight=0, batch_size=50),
+)
+
+
+class Counted(Point):
+    """Counts the steps and the settings of the state in all its copies."""
+
+    steps = resets = 0
+
+    def step(self, action):
+        Counted.steps += 1
+        return super().step(action)
+
+    def set_observation(self, observation):
+        Counted.resets += 1
+        self.x = observation.copy()
+
+
+class Scrambled(Counted):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(np.sin(1e4 * observation.sum())), *rest
+
+
+EXPERTS = record_rollouts(Point, lambda x: -x, 40)
+STATES = [{"observations": path["observations"]} for path in EXPERTS]
+EXPERT_RETURN = np.mean([path["rewards"].sum() for path in EXPERTS])
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    """The same stages, each of them far shorter."""
+    for module, values in {
+        head_start: dict(_FEWEST_UPDATES=400, _ROUND_STEPS=400, _MOST_CLONES=3, _MOST_ROUNDS=3),
+        inverse_model: dict(_UPDATES=240, _HIDDEN_SIZES=(32,), _LEARNING_RATE=0.01),
+        inverse_rounds: dict(_UPDATES=400),
+        imitate: dict(_LEAST_PATIENCE=1000, _MOST_PATIENCE=1000),
+        fitting: dict(_UPDATES_BEFORE_XLA=10**6),
+        keeper: dict(_LEAST_GAP=600),
+    }.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+    Counted.steps = Counted.resets = 0
+
+
+def run(env=Counted, demos=STATES, steps=None, **settings):
+    return irl_lib.imitate(env, demos, steps, **{**SETTINGS, "progress": False, **settings})
+
+
+def said(model):
+    return [line.split(" | ")[1].split(":")[0] for line in model.logger.messages if ": " in line]
+
+
+def is_expert(model):
+    return model.evaluate(40)["mean_return"] > 1.15 * EXPERT_RETURN
+
+
+@pytest.mark.parametrize(
+    ("demos", "settings", "stages"),
+    [
+        (EXPERTS, {}, ["Actions", "Cloning"]),
+        (EXPERTS, {"ignore_actions": True}, ["Simulator", "Cloning"]),
+        (STATES, {"resets": False}, ["Inverse model"]),
+    ],
+)
+def test_it_gets_actions_by_the_cheapest_way_stops_when_near_and_counts_every_step(demos, settings, stages):
+    model = run(demos=demos, **settings)
+    assert said(model) == ["Start", *stages, "Game", "Done", "Simulator steps"]
+    assert model.algo.total_timesteps == Counted.steps == sum(row["Timesteps"] for row in model.history)
+    assert bool(Counted.resets) == ("Simulator" in stages)
+    assert is_expert(model) and isinstance(model, OptionGAN) and "DiscriminatorLoss" in model.history[-1]
+
+
+def test_no_batch_is_sampled_ahead_and_left_uncounted_when_the_samplers_are_processes(tmp_path):
+    class Logged(Point):
+        def step(self, action):
+            with open(tmp_path / "steps", "ab") as file:
+                file.write(b".")
+            return super().step(action)
+
+    assert run(Logged, EXPERTS, workers=2).algo.total_timesteps == (tmp_path / "steps").stat().st_size
+
+
+def test_wrong_actions_in_the_file_are_given_up_for_recovered_ones():
+    model = run(demos=[{**path, "actions": -path["actions"]} for path in EXPERTS])
+    assert said(model)[:6] == ["Start", "Actions", "Cloning", "Simulator", "Cloning", "Game"] and is_expert(model)
+
+
+def unreachable(rewards=None):
+    """States that no policy can follow, so that every stage runs and the game has to give up."""
+    rng = np.random.default_rng(0)
+    paths = [{"observations": rng.choice([-3.0, 3.0], (20, 2))} for _ in range(20)]
+    return paths if rewards is None else [{**path, "rewards": rewards.normal(size=20)} for path in paths]
+
+
+def test_scrambled_rewards_change_neither_the_kept_policy_nor_where_the_run_stops():
+    first, second = (
+        run(env, unreachable(np.random.default_rng(seed))) for seed, env in enumerate((Counted, Scrambled))
+    )
+    assert said(first)[-3:] == ["Game", "Stopped", "Simulator steps"] and "resume" in first.logger.messages[-2]
+    assert first.history[-1]["RecentTrueReturn"] != second.history[-1]["RecentTrueReturn"]
+    assert first.algo.total_timesteps == second.algo.total_timesteps == Counted.steps / 2
+    for name in ("policy", "last_policy"):
+        np.testing.assert_equal(getattr(first, name).get_state(), getattr(second, name).get_state())
+
+
+@pytest.mark.parametrize(("demos", "stages"), [(STATES, "clones"), (unreachable(), "inverse_model")])
+def test_a_run_that_is_saved_and_loaded_after_every_piece_of_the_head_start_ends_it_alike(demos, stages, tmp_path):
+    whole, model, seen = (
+        HeadStartOptionGAN(Counted, demos, **SETTINGS),
+        HeadStartOptionGAN(Counted, demos, **SETTINGS),
+        [],
+    )
+    whole.learn(callback=lambda _: whole._head_start.stage != "done", progress=False)
+    while model._head_start.stage != "done":
+        model.step()
+        model.save(tmp_path / str(len(seen)))
+        model = load(tmp_path / str(len(seen)), Counted)
+        seen.append(model._head_start.stage)
+    assert {"simulator", stages} <= set(seen)
+    np.testing.assert_equal(model.policy.get_state(), whole.policy.get_state())
+    assert model.learn(progress=False).is_finished()
+
+
+def test_with_a_number_of_steps_the_game_goes_on_and_never_loses_the_clone():
+    model = run(demos=EXPERTS, steps=4000, max_kl=5.0)
+    assert model.algo.total_timesteps >= 4000 and "Done" not in said(model) and is_expert(model)
+    assert (model.last_policy.get_param_values() != model.policy.get_param_values()).any()
+
+
+def test_an_instance_gets_the_head_start_too():
+    assert is_expert(run(Counted(), n_envs=1))
+
+
+def test_bco_clones_from_states_without_setting_the_simulator_and_stops_by_itself(tmp_path):
+    model = BCO(Counted, STATES, workers=0, hidden_sizes=(16,), steps_per_round=400).learn(progress=False)
+    assert model.algo.total_timesteps == Counted.steps and not Counted.resets and is_expert(model)
+    model.save(tmp_path)
+    assert load(tmp_path, Counted).is_finished() and said(model)[-2] == "Done"
+    with pytest.raises(UsageError, match="needs judge=True"):
+        BCO(Counted, STATES, judge=False)
+
+
+def test_the_command_learns_from_states_and_resume_eval_and_config_know_the_run(tmp_path, capsys):
+    out, small = tmp_path / "run", ["timesteps_per_batch=200", "max_pathlength=50", "value_function=LinearVF"]
+    flags = ["--ignore-actions", "--workers", "0", "--set", *small]
+    assert main(["imitate", "CartPole-v1", "--out", str(out), *flags]) == 0
+    lines = capsys.readouterr().err
+    assert "Simulator: with the actions recovered" in lines and "Simulator steps:" in lines
+    config = json.loads((out / "config.json").read_text())
+    assert (config["method"], config["head_start"], config["steps"]) == ("optiongan", True, None)
+    assert load_policy(out).gate and load_reward(out)(np.zeros(4), 0, np.zeros(4)) > 0
+
+    done = load(out).algo.total_timesteps
+    assert main(["resume", str(out)]) == 0 and "already has" in capsys.readouterr().out
+    assert main(["resume", str(out), "--steps", str(done + 400)]) == 0
+    assert load(out).algo.total_timesteps >= done + 400
+    assert main(["eval", str(out), "--last", "--episodes", "1"]) == 0
+    assert main(["imitate", "--config", str(out / "config.json"), "--method", "optiongan"]) == 2

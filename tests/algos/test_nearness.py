@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+
+from irl_lib import UsageError, load, load_policy
+from irl_lib.algos import BC
+from irl_lib.algos.imitation import keeper
+from irl_lib.algos.imitation.nearness import Nearness, finished_episodes
+from irl_lib.demos.transitions import to_transitions
+from tests.toys import POINT, Point, point_experts, small_imitator
+
+LIMIT = 400
+
+
+def circle(steps, start=0.0, radius=1.0):
+    angles = start + 0.3 * np.arange(steps)
+    return np.float32(radius * np.stack([np.cos(angles), np.sin(angles)], axis=1))
+
+
+def line(steps):
+    return np.float32(np.linspace([0, 0], [1, 2], steps))
+
+
+def demos_of(*episodes, **flags):
+    return to_transitions(
+        [{"observations": rows, **flags} for rows in episodes], POINT, need_actions=False, need_next=False
+    )
+
+
+def distance(nearness, rows, terminated=False):
+    return nearness([nearness.project(rows, terminated)])
+
+
+def test_a_shift_of_one_deviation_in_one_column_scores_the_mean_length_of_a_direction_along_it():
+    nearness, rows = Nearness(demos_of(circle(LIMIT)), LIMIT), circle(LIMIT)
+    assert distance(nearness, rows) == 0
+    # A coordinate of a random direction in three dimensions is uniform on ±1.
+    assert distance(nearness, rows + np.float32([rows[:, 0].std(), 0])) == pytest.approx(0.5, abs=0.08)
+
+
+def test_falling_sooner_is_further_and_falling_at_once_is_further_than_any_way_of_living():
+    nearness = Nearness(demos_of(circle(LIMIT), circle(LIMIT, 1)), LIMIT)
+    falls = [distance(nearness, circle(steps), True) for steps in (390, 300, 100, 2)]
+    assert nearness.spread(1) < falls[0] < falls[1] < falls[2] < falls[3] > distance(nearness, circle(LIMIT) + 100)
+
+
+def test_where_the_expert_finishes_arriving_late_or_never_is_far():
+    nearness = Nearness(demos_of(line(50), line(52), line(54)), LIMIT)
+    on_time, late, never = (distance(nearness, line(steps), steps < LIMIT) for steps in (52, 70, LIMIT))
+    assert on_time < 0.1 < late < never
+
+
+@pytest.mark.parametrize("flags", [{}, {"truncated": True}])
+@pytest.mark.parametrize("lengths", [[100], [80, 130]])
+def test_demonstrations_that_were_cut_off_do_not_count_as_absorbed_even_if_the_file_does_not_say_so(lengths, flags):
+    demos = demos_of(*map(circle, lengths), **flags)
+    nearness = Nearness(demos, LIMIT)
+    assert not finished_episodes(demos, LIMIT).any()
+    assert distance(nearness, circle(LIMIT)) < 0.08 < distance(nearness, circle(250), True)
+    assert distance(nearness, circle(250), True) < distance(nearness, circle(lengths[0]), True)
+
+
+def test_a_single_way_to_a_goal_counts_as_finished():
+    assert finished_episodes(demos_of(line(50)), LIMIT).all()
+
+
+def test_only_the_features_are_compared():
+    nearness = Nearness(demos_of(circle(LIMIT)), LIMIT, lambda rows: rows[:, 1:])
+    assert distance(nearness, np.hstack([np.full((LIMIT, 1), 9), circle(LIMIT)])) < 1e-6
+
+
+@pytest.fixture
+def often(monkeypatch):
+    monkeypatch.setattr(keeper, "_LEAST_GAP", 200)
+    monkeypatch.setattr(keeper, "_SHARE", 10)
+
+
+def spoiling(model):
+    """A callback that makes the policy expert-like for a while, and then sends it away from the origin."""
+
+    def callback(row):
+        sign = {1: -1, 3: 1}.get(row["Iteration"])
+        if sign:
+            model.algo.policy.params["policy/out/kernel"] = np.float32(sign * np.eye(2))
+
+    return callback
+
+
+def linear_imitator(env=Point, **settings):
+    return small_imitator(env, gated=False, policy=dict(hidden_sizes=(), use_ob_rms=False), **settings)
+
+
+def test_the_run_keeps_its_nearest_policy_and_the_last_beside_it_and_judging_changes_no_weight(often, tmp_path):
+    model, unjudged = linear_imitator(), linear_imitator(judge=False)
+    for each in (model, unjudged):
+        each.learn(1000, spoiling(each), progress=False).save(tmp_path / str(each.judge))
+    np.testing.assert_array_equal(model.last_policy.get_param_values(), unjudged.policy.get_param_values())
+    assert model.algo.total_timesteps == 1000 and "Nearness" not in unjudged.history[-1]
+    assert model.nearness == min(row["Nearness"] for row in model.history) < model.history[-1]["Nearness"] / 3
+    assert model.evaluate()["mean_return"] > -5 > -50 > unjudged.evaluate()["mean_return"]
+    run = tmp_path / "True"
+    for kept in (load_policy(run), load(run, Point).policy):
+        np.testing.assert_array_equal(kept.get_param_values(), model.policy.get_param_values())
+    np.testing.assert_array_equal(load_policy(run, last=True).get_param_values(), model.algo.get_param_values())
+
+    # Weights that the user sets afterwards are not overruled.
+    model.algo.set_param_values(0 * model.algo.get_param_values())
+    assert not model.policy.get_param_values().any() and model.nearness is None
+
+
+def test_an_instance_is_judged_only_at_the_end_so_that_its_episodes_are_not_cut(often):
+    model, unjudged = (linear_imitator(Point(), n_envs=1, judge=judge) for judge in (True, False))
+    for each in (model, unjudged):
+        each.learn(1000, spoiling(each), progress=False)
+    np.testing.assert_array_equal(model.last_policy.get_param_values(), unjudged.policy.get_param_values())
+    assert model.nearness < model.history[-1]["Nearness"] / 3
+
+
+@pytest.mark.parametrize("settings", [dict(keep_nearest=False), dict(extrinsic_weight=1), dict(preset="paper")])
+def test_the_last_policy_is_kept_on_request_in_the_papers_preset_and_with_the_environments_reward(settings, often):
+    model = linear_imitator(**settings)
+    model.learn(1000, spoiling(model), progress=False)
+    assert model.nearness < model.history[-1]["Nearness"] and model.policy is model.last_policy
+
+
+def test_judging_takes_under_a_tenth_of_a_long_runs_steps():
+    model = linear_imitator()
+    for _ in range(200):  # each new policy is judged as soon as the share allows
+        model.algo.total_timesteps += 500
+        model.algo.policy.params["policy/out/bias"] += 1e-4
+        model._keeper.consider(last=False)
+    assert 2000 < model._keeper.judge.steps < 0.1 * model.algo.total_timesteps
+
+
+def test_cloning_is_judged_but_never_moves_an_instance_and_needs_no_working_environment():
+    class OnlySpaces(Point):
+        def step(self, action):
+            raise NotImplementedError("spaces only")
+
+    def clone(env):
+        return BC(env, point_experts(), hidden_sizes=()).learn(1, progress=False)
+
+    assert clone(Point).history[-1]["Nearness"] > 0 and clone(OnlySpaces()).nearness is None
+    with pytest.warns(UserWarning, match="not judged.*spaces only"):
+        assert clone(OnlySpaces).nearness is None
+
+
+def test_keeping_the_nearest_cannot_be_switched_off_where_nothing_is_judged():
+    with pytest.raises(UsageError, match="keep_nearest needs judge=True"):
+        small_imitator(judge=False, keep_nearest=False)

@@ -1,0 +1,94 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from irl_lib.envs.resets import find_state_setter
+from irl_lib.envs.source import EnvSource
+from irl_lib.samplers.random_agent import random_actions
+from tests.toys import Point
+
+
+def setter_for(recipe):
+    env = EnvSource(recipe).make()
+    return env, *find_state_setter(env, random_actions(env.spaces.action, np.random.default_rng(0), 48), 0)
+
+
+class Rescaled(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return 3 * observation[::-1] + 1
+
+
+class Shaken(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation + self.np_random.normal(0, 0.01, observation.shape)
+
+
+class Decoy(Point):
+    """Its `state` follows the observation, but setting it moves nothing."""
+
+    def reset(self, seed=None, options=None):
+        self.state = super().reset(seed)[0].copy()
+        return self.x, {}
+
+    def step(self, action):
+        result = super().step(action)
+        self.state = self.x.copy()
+        return result
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "CartPole-v1",
+        "Pendulum-v1",
+        "Acrobot-v1",
+        "Walker2d-v4",
+        "Reacher-v4",
+        lambda: Rescaled(gymnasium.make("CartPole-v1")),
+    ],
+)
+def test_a_simulator_that_is_put_into_an_observed_state_repeats_the_step_from_it(recipe):
+    if str(recipe).endswith("v4"):
+        pytest.importorskip("mujoco")
+    env, setter, steps = setter_for(recipe)
+    assert steps == 56
+    flatten, action = (
+        env.spaces.observation.flatten_one,
+        random_actions(env.spaces.action, np.random.default_rng(1), 1)[0],
+    )
+    before = flatten(env.reset(500))
+    after = flatten(env.step(action)[0])
+    elsewhere = flatten(env.reset(501))
+    assert abs(elsewhere - before).max() > 1e-3
+    setter.put(env, setter.aim(env, before, elsewhere))
+    np.testing.assert_allclose(flatten(env.step(action)[0]), after, atol=1e-4)
+
+
+@pytest.mark.parametrize("recipe", [Point, Decoy, "FrozenLake-v1", lambda: Shaken(gymnasium.make("CartPole-v1"))])
+def test_there_is_no_setter_where_the_trial_does_not_bear_one_out(recipe):
+    assert setter_for(recipe)[1] is None
+
+
+def test_an_entry_that_the_observation_has_clipped_keeps_the_simulators_own_value():
+    pytest.importorskip("mujoco")
+    env, setter, _ = setter_for("Hopper-v4")
+    env.reset(0)
+    env.raw.unwrapped.data.qvel[-1] = 14.0
+    showing = np.float32(env.raw.unwrapped._get_obs())
+    assert showing[-1] == 10 and setter.aim(env, showing, showing)[-1] == 14
+    assert setter.aim(env, showing * np.float32(0.5), showing)[-1] == 5
+
+
+def test_the_hook_gets_an_observation_in_the_environments_own_form_through_any_wrapper():
+    class Nested(Point):
+        observation_space = spaces.Dict(cell=spaces.Discrete(3, start=1), x=Point.observation_space)
+
+        def set_observation(self, observation):
+            given.append(observation)
+
+    given = []
+    env, setter, steps = setter_for(lambda: gymnasium.Wrapper(Nested()))
+    row = env.spaces.observation.flatten_one({"cell": 3, "x": [0.5, -1]})
+    setter.put(env, setter.aim(env, row, row))
+    assert steps == 0 and given[0]["cell"] == 3 and given[0]["x"].tolist() == [0.5, -1]
