@@ -1,7 +1,7 @@
 """`irl-lib imitate` from states alone, with no other flag than the case's. An interrupted run goes on where it stopped.
 
 python benchmarks/headline.py steps                     the cases that are limited by steps, one core for each run
-python benchmarks/headline.py seconds                   the timed cases, one after another: run it when nothing else runs
+python benchmarks/headline.py seconds                   the timed cases, one by one: run it when nothing else runs
 python benchmarks/headline.py yardstick --release DIR   version 0.1.0, checked out in DIR, for 100,000 steps of Hopper
 python benchmarks/headline.py peer --peer PYTHON        `imitation`'s GAIL, stopped at 25 times Hopper's median here
 python benchmarks/headline.py show                      the tables

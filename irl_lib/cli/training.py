@@ -90,7 +90,7 @@ def run(args: argparse.Namespace) -> None:
         settings["init"] = notes["init"] = init
     if getattr(args, "expert", None):
         settings["expert"] = args.expert
-    experts = _load_experts(args, config, env, notes) if _has_demos(args, config, settings) else None
+    experts = _load_experts(args, config, env, env_kwargs, notes) if _has_demos(args, config, settings) else None
     reward = _saved_reward(args, config, method, notes) if args.command == "train" else {}
     maker = HEAD_START if _has_head_start(args, config) else method
     if maker == HEAD_START:
@@ -187,14 +187,18 @@ def _merged(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return {**{key: value for key, value in saved.items() if key not in changes}, **changes}
 
 
-def _load_experts(args: argparse.Namespace, config: dict[str, Any], env: str, notes: dict[str, Any]) -> Any:
+def _load_experts(
+    args: argparse.Namespace, config: dict[str, Any], env: str, env_kwargs: dict[str, Any], notes: dict[str, Any]
+) -> Any:
     from irl_lib.demos import bundled_demonstrations, load_expert_rollouts
+    from irl_lib.envs.source import EnvSource
 
     if config and not args.demos and "demos" not in config:
         raise UsageError(f"{args.config} was saved by a script, so it does not name its demonstrations. Give --demos.")
     notes["demos"] = args.demos or config.get("demos")
     notes["demo_options"] = {**({} if args.demos else config.get("demo_options", {})), **demo_options(args)}
-    experts = load_expert_rollouts(notes["demos"] or bundled_demonstrations(env), **notes["demo_options"])
+    files, time_limit = notes["demos"] or bundled_demonstrations(env), EnvSource(env, env_kwargs).spaces.max_pathlength
+    experts = load_expert_rollouts(files, **notes["demo_options"], time_limit=time_limit)
     if not (args.ignore_actions or config.get("ignore_actions")):
         return experts
     notes["ignore_actions"] = True

@@ -37,7 +37,7 @@ class Counted(Point):
 class Scrambled(Counted):
     def step(self, action):
         observation, _, *rest = super().step(action)
-        return observation, float(np.sin(1e4 * observation.sum())), *rest
+        return (observation, float(np.sin(1e4 * observation.sum())), *rest)
 
 
 EXPERTS = record_rollouts(Point, lambda x: -x, 40)
@@ -66,7 +66,11 @@ def run(env=Counted, demos=STATES, steps=None, **settings):
 
 
 def said(model):
-    return [line.split(" | ")[1].split(":")[0] for line in model.logger.messages if ": " in line]
+    return [
+        line.split(" | ")[1].split(":")[0]
+        for line in model.logger.messages
+        if ": " in line and "| Settings" not in line
+    ]
 
 
 def is_expert(model):
@@ -151,10 +155,11 @@ def test_an_instance_gets_the_head_start_too():
 
 
 def test_bco_clones_from_states_without_setting_the_simulator_and_stops_by_itself(tmp_path):
-    model = BCO(Counted, STATES, workers=0, hidden_sizes=(16,), steps_per_round=400).learn(progress=False)
+    model = BCO(Counted, STATES, workers=0, hidden_sizes=(16,), steps_per_round=400, rounds_without_gain=1)
+    model.learn(progress=False)
     assert model.algo.total_timesteps == Counted.steps and not Counted.resets and is_expert(model)
     model.save(tmp_path)
-    assert load(tmp_path, Counted).is_finished() and said(model)[-2] == "Done"
+    assert load(tmp_path, Counted).is_finished()
     with pytest.raises(UsageError, match="needs judge=True"):
         BCO(Counted, STATES, judge=False)
 

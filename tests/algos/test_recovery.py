@@ -3,6 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from irl_lib.algos import BC
+from irl_lib.algos.imitation import inverse_model
 from irl_lib.algos.imitation.inverse_model import InverseModel
 from irl_lib.algos.imitation.recovery import labels_from, recovery_jobs
 from irl_lib.demos import record_rollouts
@@ -50,7 +51,7 @@ def recover(env, demos):
     setter, _ = find_state_setter(env, random_actions(env.spaces.action, rng, 48), 0)
     solved = [job(env) for job in recovery_jobs(demos, setter, 80_000, rng)]
     rows = np.concatenate([part.rows for part in solved])
-    return *labels_from(solved, demos, env.spaces.action), demos.actions[rows].reshape(len(rows), -1)
+    return (*labels_from(solved, demos, env.spaces.action), demos.actions[rows].reshape(len(rows), -1))
 
 
 CASES = {
@@ -87,16 +88,19 @@ def test_an_action_that_moves_nothing_is_not_trusted():
     np.testing.assert_allclose(labels.trust.mean(axis=0), [[1, 0], [0, 0]], atol=0.01)
 
 
-@pytest.mark.parametrize(
-    ("case", "rounds"), [("box", 1), ("several choices", 1), ("loose bounds", 4), ("no bounds", 4)]
-)
-def test_the_inverse_model_finds_the_experts_actions_and_their_scale(case, rounds):
+@pytest.mark.parametrize("case", ["box", "several choices", "loose bounds", "no bounds"])
+def test_the_inverse_model_finds_the_experts_actions_and_their_scale(case, monkeypatch):
+    monkeypatch.setattr(inverse_model, "_HIDDEN_SIZES", (32,))
     recipe, expert, size = CASES[case]
     env, demos = demonstrations(recipe, expert)
     model = InverseModel(demos, env.spaces.action, np.random.default_rng(0))
-    for _ in range(rounds):
-        model.learn([job(env) for job in model.exploration_jobs([None], 1000, None)])
-        labels = model.labels()
+
+    def explore():
+        return [job(env) for job in model.exploration_jobs([None], 1000, None)]
+
+    assert model.rescale(explore()) == ("bounds" in case) and not model.rescale(explore())
+    model.learn(explore())
+    labels = model.labels()
     assert abs(labels.actions - demos.actions).mean() <= 0.05 * size and model.state_noise == 0
 
 

@@ -11,7 +11,7 @@ from tests.toys import Point
 
 def setter_for(recipe):
     env = EnvSource(recipe).make()
-    return env, *find_state_setter(env, random_actions(env.spaces.action, np.random.default_rng(0), 48), 0)
+    return (env, *find_state_setter(env, random_actions(env.spaces.action, np.random.default_rng(0), 48), 0))
 
 
 class Rescaled(gymnasium.ObservationWrapper):

@@ -13,7 +13,7 @@ from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import LOGITS, LOGSTD, MU
 
 _RATE_SHARES = 1, 1, 1, 1, 0.7, 0.4, 0.15, 0.03
-_UPDATES_BEFORE_XLA = 6000
+_UPDATES_BEFORE_XLA = 4000
 
 
 def can_clone(policy: Policy) -> bool:

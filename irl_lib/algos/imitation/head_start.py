@@ -25,7 +25,8 @@ _TRIAL_STEPS = 48
 _MOST_RECOVERY_STEPS = 80_000
 _MOST_LABELS = 100_000
 _FEWEST_CLONES, _MOST_CLONES = 3, 8
-_FEWEST_UPDATES, _MOST_UPDATES, _LEARNING_RATE = 3200, 16_000, 3e-3
+_FEWEST_UPDATES, _MOST_UPDATES, _LEARNING_RATE = 4000, 16_000, 3e-3
+_LATER_UPDATES = 2
 #: Clones whose nearness differs by less than this factor are alike, so that more would be no better.
 _ALIKE = 1.3
 #: Clones within this share of the untrained policy's distance show that their actions are right.
@@ -155,6 +156,8 @@ class HeadStart:
     def _clone(self) -> dict[str, Any]:
         labels, judge, scores = Labels(**self._labels), self._judge, self._scores
         updates = int(np.clip(len(labels.actions) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
+        # The first clone often does. Later ones are compiled, and so get more updates in about the same time.
+        updates *= _LATER_UPDATES if scores else 1
         scores.append(judge.offer(self._maker.clone(labels, updates, _LEARNING_RATE, self._rng)))
         alike = len(scores) >= _FEWEST_CLONES and max(scores) < _ALIKE * min(scores)
         if judge.satisfied or (judge.content and len(scores) >= _FEWEST_CLONES) or alike or len(scores) == _MOST_CLONES:

@@ -7,6 +7,7 @@ from typing import Any, Callable
 
 import numpy as np
 
+from irl_lib.algos.core.algorithm import source_for
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.fitting import can_clone, with_noise
 from irl_lib.algos.imitation.head_start import HeadStart, Material
@@ -250,8 +251,10 @@ def imitate(
         The finished OptionGAN, whose workers have ended. Its `policy` is the nearest, and `learn` goes on with it.
     """
     first = demos[0] if isinstance(demos, (list, tuple)) and demos else demos
-    experts = load_expert_rollouts(demos) if isinstance(first, (str, os.PathLike)) else demos
-    with HeadStartOptionGAN(env, experts, **settings) as model:
+    if isinstance(first, (str, os.PathLike)):
+        time_limit = source_for(env, settings.get("env_kwargs"), None).spaces.max_pathlength
+        demos = load_expert_rollouts(demos, time_limit=time_limit)
+    with HeadStartOptionGAN(env, demos, **settings) as model:
         if out is not None:
             model.log_to(out)
         return model.learn(steps, callback, progress)

@@ -18,6 +18,7 @@ from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.keeper import Keeper
 from irl_lib.algos.imitation.nearness import Nearness
 from irl_lib.algos.imitation.supervised import Supervised
+from irl_lib.demos.checks import check_against
 from irl_lib.demos.features import Features
 from irl_lib.demos.layouts import check_paths
 from irl_lib.demos.transitions import Transitions, to_transitions
@@ -122,6 +123,7 @@ class Imitator(Trainer, CloningSettings):
             self.experts = []
             return
         self._warn(self._take_demonstrations(self.experts, self.needs_actions, self.needs_next_observations).warnings)
+        self._warn(check_against(self.experts, self._features.spaces))
         if self.steered_by_nearness and not self.judge:
             raise UsageError("This method steers by nearness, so it needs judge=True. The other methods do not.")
         if self.judge:

@@ -13,7 +13,7 @@ from irl_lib.demos.spread import deviations
 from irl_lib.demos.transitions import Transitions
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.resets import StateSetter
-from irl_lib.envs.spaces import Space
+from irl_lib.envs.spaces import Space, as_rows
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps
 from irl_lib.policies.base import Policy
@@ -28,7 +28,10 @@ _MOST_EXPERT_ROWS, _NEIGHBOURS, _RECENT_ROWS, _DRAWN_ROWS = 4000, 16, 10_000, 32
 _MOST_NUMBERS = 20_000_000
 #: The weight of a step that is no demonstrated state's neighbour. A neighbour of n states has √n more.
 _BASE_WEIGHT = 0.1
-_NOISY_COPIES, _WIDEST_NOISE_CHECK = 3, 500
+_NOISY_COPIES, _WIDEST_CHECK = 3, 500
+#: An action of one unit should change the state by about this many of the expert's deviations, within this factor.
+_USUAL_EFFECT, _EFFECT_SLACK = 2.0, 15.0
+_COLUMNS = "before", "actions", "after"
 
 
 def explore(
@@ -67,8 +70,8 @@ def explore(
         taken.append((before, np.ravel(action), after))
         ended = terminated or truncated or not np.isfinite(after).all()
         before, ended = after, ended or (setter and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
-    columns = zip(("before", "actions", "after"), zip(*taken))
-    return {name: np.nan_to_num(np.array(values, np.float32), posinf=0, neginf=0) for name, values in columns}
+    columns = zip(_COLUMNS, zip(*taken))
+    return {name: np.nan_to_num(as_rows(values), posinf=0, neginf=0) for name, values in columns}
 
 
 class InverseModel:
@@ -119,12 +122,41 @@ class InverseModel:
             for index, policy in enumerate(policies)
         ]
 
+    def rescale(self, results: Sequence[Arrays]) -> bool:
+        """Change `units` if these steps of random actions moved the state far more, or far less, than the expert's do.
+
+        Returns whether it did. The steps then say too little of the expert's, and new ones are needed.
+        """
+        if self._distribution:
+            return False
+        before, actions, after = (np.concatenate([part[name] for part in results]) for name in _COLUMNS)
+        size, (centre, radius) = before.shape[1], self.units
+        changes = (after - before - self._mean[size:]) / self._std[size:]
+        states = ((before - self._mean[:size]) / self._state_std)[:, :_WIDEST_CHECK]
+        causes = np.hstack([(actions - centre) / radius, np.ones((len(actions), 1)), states])
+        fit = np.linalg.lstsq(causes, changes, rcond=None)[0]
+        slopes, change_at_centre = fit[: len(radius)], fit[len(radius)]
+        effects = abs(slopes).max(axis=1)
+        unbounded = self._space.high - self._space.low > 4 * radius
+        # A column that jumps at random, as a contact force does, has a large slope by chance.
+        explained = (changes - causes @ fit).var(axis=0) < 0.5 * changes.var(axis=0)
+        too_large = abs(slopes * explained).max(axis=1) > _USUAL_EFFECT * _EFFECT_SLACK
+        odd = too_large | (unbounded & (effects < _USUAL_EFFECT / _EFFECT_SLACK))
+        odd &= (effects > 1e-9) & (self._space.dtype.kind == "f")
+        if odd.any():
+            # The new middle is the action that would make the expert's mean change.
+            middle = centre - radius * np.linalg.lstsq(slopes.T, change_at_centre, rcond=None)[0]
+            centre = np.where(odd, np.clip(middle, self._space.low, self._space.high), centre)
+            radius = np.where(odd, radius * _USUAL_EFFECT / np.maximum(effects, 1e-9), radius)
+            self.units = Units(centre.astype(np.float32), radius.astype(np.float32))
+        return bool(odd.any())
+
     def learn(self, results: Sequence[Arrays]) -> float:
         """Take in what the jobs found, and train on. Returns the loss."""
         self._remember({name: np.concatenate([result[name] for result in results]) for name in results[0]})
         weights = np.sqrt(np.bincount(self._neighbours.ravel(), minlength=len(self._steps["before"]))) + _BASE_WEIGHT
         drawn = self._rng.choice(len(weights), min(_DRAWN_ROWS, self._most_rows), p=weights / weights.sum())
-        before, actions, after = (self._steps[name][drawn] for name in ("before", "actions", "after"))
+        before, actions, after = (self._steps[name][drawn] for name in _COLUMNS)
         self.state_noise = self._excess_noise(before[:_MOST_EXPERT_ROWS], after[:_MOST_EXPERT_ROWS])
         data = {"inputs": self._inputs(self._blurred(before), self._blurred(after))}
         if self._distribution:
@@ -147,20 +179,12 @@ class InverseModel:
         if self._distribution:
             actions = self._distribution.mode({LOGITS: outputs}).reshape(len(before), -1)
             return Labels(before, actions, np.exp(self._distribution.log_prob(NUMPY, {LOGITS: outputs}, actions)))
-        actions = snapped(outputs * self.units.radius + self.units.centre, self._space, self.units)
-        self._follow_the_range_of(actions)
-        return Labels(before, actions)
-
-    def _follow_the_range_of(self, actions: np.ndarray) -> None:
-        """Steps taken at a far larger or smaller scale than the expert's say little, so start again at its own."""
-        units = self.units.fitted_to(actions, slack=5)
-        if (units.radius != self.units.radius).any():
-            self.units = Units(units.centre, np.clip(units.radius, self.units.radius / 20, self.units.radius * 20))
-            self.start_afresh()
+        return Labels(before, snapped(outputs * self.units.radius + self.units.centre, self._space, self.units))
 
     def _inputs(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """Standardised as the expert's. Far values are squeezed, since clipping them would hide the action."""
-        return 3 * np.arcsinh((np.hstack([before, after - before]) - self._mean) / (3 * self._std))
+        standard = (np.hstack([before, after - before]) - self._mean) / self._std
+        return 3 * np.arcsinh(standard.astype(np.float32) / 3)
 
     def _blurred(self, states: np.ndarray) -> np.ndarray:
         if not self.state_noise:
@@ -170,7 +194,7 @@ class InverseModel:
     def _excess_noise(self, before: np.ndarray, after: np.ndarray) -> float:
         """Some mix of s and s′ hardly varies in the simulator, as a position follows its velocity. Noise adds to it."""
         moving = (np.ptp(self._before, axis=0) > 0) & (np.ptp(before, axis=0) > 0)
-        if not 0 < moving.sum() <= _WIDEST_NOISE_CHECK:
+        if not 0 < moving.sum() <= _WIDEST_CHECK:
             return 0.0
         own, expert = (
             np.hstack([(states / self._state_std)[:, moving] for states in pair])

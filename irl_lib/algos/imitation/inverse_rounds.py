@@ -15,6 +15,7 @@ from irl_lib.policies.base import Policy
 _UPDATES, _LEARNING_RATE = 1600, 5e-3
 #: A round gains if it is this much nearer than the last one that gained.
 _LEAST_GAIN = 0.05
+_MOST_SCALES = 3
 
 
 class InverseRounds:
@@ -40,10 +41,15 @@ class InverseRounds:
         Returns the new clone, and the values to log. `Explored` is the steps taken.
         """
         judge = self.judge
-        # The first round's random actions show the model the whole range. So do those after a change of scale.
-        states = [self._newest_state, judge.best_state] if self.model.params else [None, None]
-        policies = [state and policy_with(self._policy, state) for state in states]
-        results = self._run_jobs(self.model.exploration_jobs(policies, steps, setter))
+        model, explored = self.model, 0
+        # The first round's random actions show the model the whole range.
+        states = [self._newest_state, judge.best_state] if model.params else [None, None]
+        policies = [policy_with(self._policy, state) if state else None for state in states]
+        for tries_left in reversed(range(_MOST_SCALES)):
+            results = self._run_jobs(model.exploration_jobs(policies, steps, setter))
+            explored += sum(len(result["actions"]) for result in results)
+            if model.params or not (tries_left and model.rescale(results)):
+                break
         loss = self.model.learn(results)
         labels = self.model.labels()
         clone = self._maker.clone(labels, _UPDATES, _LEARNING_RATE, self._rng, self.model.units)
@@ -53,7 +59,6 @@ class InverseRounds:
         self.stale_rounds += 1
         if self._mark is None or nearness < (1 - _LEAST_GAIN) * self._mark:
             self._mark, self.stale_rounds = nearness, 0
-        explored = sum(len(result["actions"]) for result in results)
         return clone, {"Explored": explored, "InverseModelLoss": loss, "Nearness": nearness}
 
     def close(self) -> None:
