@@ -66,11 +66,8 @@ def run(env=Counted, demos=STATES, steps=None, **settings):
 
 
 def said(model):
-    return [
-        line.split(" | ")[1].split(":")[0]
-        for line in model.logger.messages
-        if ": " in line and "| Settings" not in line
-    ]
+    titles = [line.split(" | ")[1].split(":")[0] for line in model.logger.messages if ": " in line]
+    return titles[titles.index("Start") :]
 
 
 def is_expert(model):

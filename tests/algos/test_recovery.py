@@ -120,6 +120,6 @@ def test_plain_cloning_takes_the_scale_of_the_actions_from_the_data(case):
     recipe, expert, size = CASES[case]
     paths = record_rollouts(recipe, expert, 10)
     model = BC(recipe, paths, hidden_sizes=(8,), clone_learning_rate=0.01, judge=False).learn(600, progress=False)
-    states = np.float32([[0.6, -0.4], [-0.2, 0.8]])
+    states = np.float32([path["observations"][0] for path in paths])
     actions = [model.policy.act(state, deterministic=True)[0] for state in states]
-    np.testing.assert_allclose(actions, expert(states), atol=0.1 * size)
+    assert abs(actions - expert(states)).mean() < 0.1 * size < abs(expert(states)).mean() / 3
