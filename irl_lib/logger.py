@@ -276,8 +276,8 @@ class _ScriptLogger(Logger):
             are_paths = all(isinstance(each, (str, os.PathLike)) for each in (own, target))
             return pathlib.Path(own) != pathlib.Path(target) if are_paths else own is not target  # type: ignore[arg-type]
 
-        for outputs in (self.outputs, self.followers, self._undecided):
-            outputs[:] = filter(is_kept, outputs)  # type: ignore[index]
+        self.outputs, self.followers = ([*filter(is_kept, each)] for each in (self.outputs, self.followers))
+        self._undecided = [output for output in self._undecided if is_kept(output)]
 
     def _record(self, key: str, value: Any) -> None:
         self._row[key] = self.untaken[key] = value

@@ -24,7 +24,7 @@ class RunningMeanStd:
 
     def __init__(self, shape: int | tuple[int, ...] = (), clip: float = 5.0, min_std: Array = None) -> None:
         self.clip = clip
-        self.min_std = _USUAL_FLOOR if min_std is None else min_std
+        self.min_std: Array = _USUAL_FLOOR if min_std is None else min_std
         self._floor_follows_data = min_std is None
         self.set_state({"count": np.zeros(()), "mean": np.zeros(shape), "var": np.ones(shape)})
 
