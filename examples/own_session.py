@@ -31,7 +31,8 @@ class SessionDiscriminator(Discriminator):
             errors = tf.nn.sigmoid_cross_entropy_with_logits(labels=self.labels_ph, logits=logits)
             is_expert = self.labels_ph > 0.5
             self.error = sum(tf.reduce_mean(tf.boolean_mask(errors, side)) for side in (is_expert, ~is_expert))
-            self.train_op = tf.train.AdamOptimizer(3e-3).minimize(self.error)
+            decay = 0.01 * sum(map(tf.nn.l2_loss, tf.trainable_variables()))
+            self.train_op = tf.train.AdamOptimizer(3e-3).minimize(self.error + decay)
             self.rewards = tf.nn.softplus(logits)
             self.variables = {variable.op.name: variable for variable in tf.global_variables()}  # Adam's too
             self.session = tf.Session()

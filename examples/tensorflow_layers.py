@@ -18,12 +18,16 @@ try:
     from keras import StatelessScope, layers  # noqa: F401 (only Keras 3 has the first)
 
     def network(x, outputs):
-        return layers.Dense(outputs, kernel_initializer="zeros")(layers.Dense(32, "tanh")(x))
+        for width in (64, 64):
+            x = layers.Dense(width, "tanh")(x)
+        return layers.Dense(outputs)(x)
 
 except ImportError:
 
     def network(x, outputs):
-        return tf.layers.dense(tf.layers.dense(x, 32, tf.tanh), outputs, kernel_initializer=tf.zeros_initializer())
+        for width in (64, 64):
+            x = tf.layers.dense(x, width, tf.tanh)
+        return tf.layers.dense(x, outputs)
 
 
 class LayerPolicy(Policy):
@@ -31,7 +35,7 @@ class LayerPolicy(Policy):
     action_kinds = ("Discrete",)
 
     def forward(self, ops, params, inputs):
-        return {"action_dist_logits": network(inputs["observations"], self.spaces.action.size)}
+        return {"action_dist_logits": 0.1 * network(inputs["observations"], self.spaces.action.size)}
 
 
 class LayerDiscriminator(MLPDiscriminator):

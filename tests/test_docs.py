@@ -29,7 +29,15 @@ def test_every_link_leads_somewhere():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/environments.md", "docs/queues.md", "docs/extending.md", "docs/algorithms.md"]
+    "page",
+    [
+        "README.md",
+        "docs/environments.md",
+        "docs/queues.md",
+        "docs/tensorflow.md",
+        "docs/extending.md",
+        "docs/algorithms.md",
+    ],
 )
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 from typing import Any, Callable, ClassVar
@@ -44,7 +45,8 @@ class Network:
     def _finish_setup(self: Any, rng: np.random.Generator) -> None:
         """Follows the `setup` of the last subclass, since the network may need anything that this makes."""
         if self.uses_tensorflow:
-            self._find_variables(int(rng.integers(2**31)))
+            # A copy, so that what the network draws later is the same with variables and without.
+            self._find_variables(int(copy.deepcopy(rng).integers(2**31)))
         elif "tensorflow" in sys.modules and self._has_users_network():
             self._refuse_variables()
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import irl_lib
-from irl_lib.algos import A3C, ACKTR, BC, DDPG, GAIL, PPO, TRPO, OptionCritic
+from irl_lib.algos import A3C, ACKTR, BC, DDPG, GAIL, PPO, TRPO, AdversarialTrainer, OptionCritic
 from irl_lib.discriminators import AIRLDiscriminator, MLPDiscriminator
 from irl_lib.errors import UsageError
 from irl_lib.nn import add_pos_bias, normc_initializer, tensorflow
 from irl_lib.nn.graph import GraphFunction
-from irl_lib.nn.params import gradients
+from irl_lib.nn.params import flatten, gradients
 from irl_lib.optim.adam import MinibatchAdam
 from irl_lib.policies import (
     ActorCriticPolicy,
@@ -166,6 +166,33 @@ def test_variables_travel_to_sampler_and_learner_processes():
             return model.learn(400, progress=False).get_param_values()
 
     np.testing.assert_array_equal(weights(workers=1, learner_process=True), weights(workers=0))
+
+
+def test_a_run_is_the_same_whether_its_networks_use_ops_or_variables():
+    def network(x, scope, outputs):
+        with tf.variable_scope(scope, reuse=True):
+            return by_get_variable(tf.tanh(by_get_variable(x, 4, "0")), outputs, "out")
+
+    class SamePolicy(GaussianMLPPolicy):
+        uses_tensorflow = True
+
+        def _outputs(self, ops, params, inputs):
+            return network(inputs["observations"], "policy", 2)
+
+    class SameDiscriminator(MLPDiscriminator):
+        uses_tensorflow = True
+
+        def logits(self, ops, params, inputs):
+            return network(inputs, "logit", 1)[:, 0]
+
+    def weights(policy, discriminator):
+        parts = small_trpo(policy=policy(hidden_sizes=4)), discriminator(hidden_sizes=4, batch_size=None)
+        with AdversarialTrainer(*parts, point_experts()) as trainer:
+            trainer.learn(400, progress=False)
+            return np.append(trainer.policy.get_param_values(), flatten(trainer.discriminator.params))
+
+    ours, theirs = weights(GaussianMLPPolicy, MLPDiscriminator), weights(SamePolicy, SameDiscriminator)
+    np.testing.assert_allclose(theirs, ours, atol=1e-3)
 
 
 def test_a_policy_with_variables_can_be_cloned():
