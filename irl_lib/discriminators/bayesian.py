@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from irl_lib.discriminators.functions import activation_setting, function_setting
 from irl_lib.discriminators.network import (
     RUNNING_FILTER_CLIP,
     NetworkDiscriminator,
@@ -19,6 +18,7 @@ from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.backend import tensorflow
+from irl_lib.nn.functions import activation_setting, function_setting
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.layers import init_mlp, logit_bernoulli_entropy, mlp, normc_initializer
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
@@ -70,7 +70,7 @@ class TransitionClassifier(NetworkDiscriminator):
         doc="A function that builds one classifier's hidden layers in TensorFlow, from a tensor of inputs."
     )
     hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.", needs=_OWN_NETWORK)
-    activation: Any = activation_setting(needs=_OWN_NETWORK)
+    activation: Any = activation_setting(any_function=True, needs=_OWN_NETWORK)
 
     paper: ClassVar[dict[str, Any]] = dict(
         num_particles=5,

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irl_lib.discriminators.base import Discriminator
-from irl_lib.discriminators.functions import activation_setting, functions_from_class
 from irl_lib.envs.spaces import Spaces, as_rows
 from irl_lib.errors import UsageError
+from irl_lib.nn.functions import activation_setting, functions_from_class
 from irl_lib.nn.layers import INITIALIZERS
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
 from irl_lib.nn.params import under_prefix, with_prefix
@@ -60,7 +60,7 @@ class NetworkDiscriminator(Discriminator):
     )
     reward: str = choice(*REWARDS, doc="The reward as a function of D, the probability of the expert.")
     hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
-    activation: Any = activation_setting()
+    activation: Any = activation_setting(any_function=True)
     initializer: str = choice(
         *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
     )

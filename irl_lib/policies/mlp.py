@@ -10,8 +10,9 @@ import numpy as np
 
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
+from irl_lib.nn.functions import activation_setting
 from irl_lib.nn.layers import INITIALIZERS, init_mlp, mlp
-from irl_lib.nn.ops import ACTIVATIONS, Array, Arrays, Ops
+from irl_lib.nn.ops import Array, Arrays, Ops
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import LOGITS, LOGSTD, MU
@@ -35,7 +36,7 @@ class MLPPolicy(Policy):
             None, least=0, most=1000, doc="How many hidden layers of one width there are, in place of `hidden_sizes`."
         )
     )
-    activation: str = choice(*ACTIVATIONS, doc="The hidden layers' activation function.")
+    activation: Any = activation_setting()
     initializer: str = choice(
         *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
     )

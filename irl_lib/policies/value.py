@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Dict, NamedTuple
 import numpy as np
 
 from irl_lib.envs.spaces import Spaces
+from irl_lib.nn.functions import activation_setting
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.layers import INITIALIZERS, half_squared_kernels, init_mlp, mlp
-from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops, TensorFlowOps
+from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import flat_gradient, flatten, unflatten
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
@@ -110,7 +111,7 @@ class _NetworkValueFunction(ValueFunction):
     """
 
     hidden_sizes: tuple[int, ...] = sizes(64, 64, doc="The widths of the hidden layers.")
-    activation: str = choice(*ACTIVATIONS, doc="The hidden layers' activation function.")
+    activation: Any = activation_setting()
     initializer: str = choice(
         *INITIALIZERS, doc="How the first kernels are drawn: with columns of norm 1, by Xavier's rule, or within ±0.05."
     )

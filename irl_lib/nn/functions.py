@@ -11,11 +11,15 @@ from irl_lib.settings import Configurable, Setting, choice
 _FUNCTION_SETTINGS = ("activation", "classifier_network")
 
 
-def activation_setting(**about: Any) -> Any:
-    """Declare an activation: a name, or a function of a tensor."""
+def activation_setting(any_function: bool = False, **about: Any) -> Any:
+    """Declare an activation: a name, TensorFlow's function of that name, or with `any_function` any other too."""
     doc = "The hidden layers' activation function, by its name or as a TensorFlow function."
     names = choice(*ACTIVATIONS, doc=doc, **about)
-    return names._replace(accepts=lambda value: callable(value) or names.accepts(value), convert=_name_if_known)
+
+    def accepts(value: Any) -> bool:
+        return (any_function and callable(value)) or names.accepts(_name_if_known(value))
+
+    return names._replace(accepts=accepts, convert=_name_if_known)
 
 
 def _name_if_known(activation: Any) -> Any:
