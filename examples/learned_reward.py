@@ -1,16 +1,13 @@
-"""Load a run's reward, look at its options, and train a new policy on it through a gymnasium wrapper.
+"""Look at a run's discriminator, then fit a ranked reward and train a new agent on it alone.
 
 Usage: python learned_reward.py [STEPS]
 """
 
 import sys
 
-import gymnasium
-
-from irl_lib import load_expert_rollouts, load_reward
-from irl_lib.algos import TRPO, OptionGAN
+from irl_lib import fit_reward, load_expert_rollouts, load_reward
+from irl_lib.algos import FixedReward, OptionGAN
 from irl_lib.demos import bundled_demonstrations
-from irl_lib.samplers import evaluate_policy
 
 steps = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
 experts = load_expert_rollouts(bundled_demonstrations("CartPole-v1"))
@@ -24,7 +21,8 @@ states = experts[0]["observations"]
 print("The expert's mean reward:", reward(states[:-1], next_observation=states[1:]).mean())
 print("Its first step:", reward.options(states[0], next_observation=states[1]))
 
-# The wrapper is an ordinary environment, so any library's learner could stand here.
-with TRPO(lambda: reward.wrap(gymnasium.make("CartPole-v1"))) as student:
+# For another library's learner, ranked.wrap(env) is an ordinary gymnasium environment.
+ranked = fit_reward("runs/reward")
+with FixedReward("CartPole-v1", ranked) as student:
     student.learn(steps)
-    print(evaluate_policy(student.policy, "CartPole-v1"))
+    print(student.evaluate())

@@ -36,7 +36,7 @@ def test_every_link_leads_somewhere():
         "docs/queues.md",
         "docs/tensorflow.md",
         "docs/extending.md",
-        "docs/algorithms.md",
+        "docs/rewards.md",
     ],
 )
 def test_the_snippets_run(page, tmp_path, monkeypatch):

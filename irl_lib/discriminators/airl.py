@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,9 @@ from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
 from irl_lib.settings import choice, count, number, optional
 from irl_lib.settings.kinds import MOST_BATCH_ROWS
+
+#: Step t gets a share of t to the minus this of the earlier rows. Above 1, the first and poorest steps never fade.
+_EARLINESS = 1.5
 
 
 class AIRLDiscriminator(MLPDiscriminator):
@@ -33,12 +37,13 @@ class AIRLDiscriminator(MLPDiscriminator):
         10_000,
         least=0,
         most=MOST_BATCH_ROWS,
-        doc="Learner rows kept from the whole run and mixed into each step, so that r remembers poor states.",
+        doc="Learner rows that are kept, mostly early ones, and mixed into each step so that r remembers poor states.",
     )
 
     paper: ClassVar[dict[str, Any]] = {}  # it has no source
     reward = "logit"
     needs_log_probs = True
+    bounds_as_density = True
     gamma = 0.99
     checkpointed = ("_earlier", "_steps_taken")
 
@@ -52,8 +57,8 @@ class AIRLDiscriminator(MLPDiscriminator):
 
     @property
     def _penalty_weight(self) -> float:
-        # −log π already tells most rows apart, so the usual penalty would leave f flat.
-        return super()._penalty_weight * (0.1 if self.gradient_penalty_weight is None else 1)
+        # −log π already tells most rows apart, so the usual penalty of 1 would leave f flat.
+        return 0.1 if self.gradient_penalty_weight is None else self.gradient_penalty_weight
 
     @classmethod
     def implied_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +69,7 @@ class AIRLDiscriminator(MLPDiscriminator):
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._state, self._next_state = slice(spaces.observation.size), slice(-spaces.observation.size, None)
         self._reward_size = spaces.observation.size + spaces.action.size * (self.inputs == "state_action")
-        #: The `features` and `log_probs` of the learner's rows, drawn evenly from all steps so far.
+        #: The `features` and `log_probs` of the learner's rows, mostly from the first steps.
         self._earlier: Arrays = {}
         self._steps_taken = 0
         super().setup(spaces, rng)
@@ -129,7 +134,7 @@ class AIRLDiscriminator(MLPDiscriminator):
         Once the learner is as good as the expert, its own rows no longer show r which states are bad.
         """
         self._steps_taken += 1
-        new = self._rng.choice(learner, -(-self.earlier_rows // self._steps_taken))
+        new = self._rng.choice(learner, math.ceil(self.earlier_rows / self._steps_taken**_EARLINESS))
         kept = self._rng.permutation(self.earlier_rows)[len(new) :]
         self._earlier = {
             name: np.concatenate([self._earlier.get(name, values)[kept], values[new]]) for name, values in rows.items()

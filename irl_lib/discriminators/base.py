@@ -31,6 +31,8 @@ class Discriminator(Part, Network):
     checkpointed: ClassVar[tuple[str, ...]] = ()
     #: Whether `step` and the rewards take `log_probs`: the policy's log π(a|s) of each row.
     needs_log_probs: ClassVar[bool] = False
+    #: Whether, in those, an action at a Box's bound counts as a density like the others. See `clipped_log_probs`.
+    bounds_as_density: ClassVar[bool] = False
     #: Whether `step` takes `episodes`: for each row, a number that the rows of one episode share.
     needs_episodes: ClassVar[bool] = False
     #: The settings of `preset="paper"`.
@@ -171,7 +173,9 @@ def transition_rows(paths: list[dict[str, Any]], discriminator: Discriminator) -
     if discriminator.needs_log_probs and "info" in paths[0]:
         names = [name for name in paths[0]["info"] if name.startswith("action_dist")]
         dist = {name: np.concatenate([path["info"][name] for path in paths]) for name in names}
-        rows["log_probs"] = clipped_log_probs(discriminator.spaces.action, dist, rows["actions"])
+        rows["log_probs"] = clipped_log_probs(
+            discriminator.spaces.action, dist, rows["actions"], discriminator.bounds_as_density
+        )
     return rows
 
 

@@ -9,10 +9,12 @@ from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.policies.distributions import LOGSTD, MU, Categorical
 
 
-def clipped_log_probs(space: Space, dist: Arrays, actions: np.ndarray) -> np.ndarray:
+def clipped_log_probs(space: Space, dist: Arrays, actions: np.ndarray, as_density: bool = False) -> np.ndarray:
     """(N,) values. A Box action at or beyond a bound has the probability of the whole tail that is clipped to it.
 
     A density there would differ between the learner's raw actions and the expert's clipped ones, and give them away.
+    With `as_density`, that probability is spread over the width of the policy's noise, σ√(2πe). Without, log π is
+    higher wherever the policy pushes to a bound, and AIRL's r would learn that as a reward for those states.
     """
     if space.kind != "Box":
         return Categorical(space).log_prob(NUMPY, dist, actions)
@@ -21,4 +23,6 @@ def clipped_log_probs(space: Space, dist: Arrays, actions: np.ndarray) -> np.nda
     rows = np.clip(np.reshape(actions, (len(actions), -1)), space.low, space.high)
     z = (rows - dist[MU]) * np.exp(-dist[LOGSTD])
     density = -0.5 * z * z - dist[LOGSTD] - 0.5 * np.log(2 * np.pi)
-    return np.select([rows <= space.low, rows >= space.high], [log_ndtr(z), log_ndtr(-z)], density).sum(axis=1)
+    log_width = dist[LOGSTD] + 0.5 * np.log(2 * np.pi * np.e) if as_density else 0.0
+    tails = [log_ndtr(z) - log_width, log_ndtr(-z) - log_width]
+    return np.select([rows <= space.low, rows >= space.high], tails, density).sum(axis=1)

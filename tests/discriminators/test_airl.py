@@ -48,7 +48,7 @@ def test_the_loss_is_the_cross_entropy_of_the_logit_with_the_policys_term_and_fo
         assert discriminator.step(STATES, LABELS, **ROWS)["Loss"] == pytest.approx(expected, rel=1e-5)
 
 
-def test_each_step_also_learns_from_the_learners_earlier_rows_and_keeps_them_evenly():
+def test_each_step_also_learns_from_the_learners_earlier_rows_and_keeps_most_of_the_first():
     discriminator = make(inputs="state", earlier_rows=900, learning_rate=1e-9)
     poor = dict(actions=np.zeros((2, 2)), next_observations=np.zeros((2, 2)), log_probs=[-1, 0])
     discriminator.step([[5, 5], [0, 0]], [0, 1], **poor)
@@ -57,7 +57,9 @@ def test_each_step_also_learns_from_the_learners_earlier_rows_and_keeps_them_eve
     expected = -np.log(d[LABELS == 1]).mean() - (np.log(1 - d[LABELS == 0]).mean() + np.log(1 - d_poor)) / 2
     assert discriminator.step(STATES, LABELS, **ROWS)["Loss"] == pytest.approx(expected, rel=1e-4)
     discriminator.step(STATES, LABELS, **ROWS)
-    assert (discriminator._earlier["features"][:, 0] == 5).mean() == pytest.approx(1 / 3, abs=0.05)
+    assert (discriminator._earlier["features"][:, 0] == 5).mean() == pytest.approx(
+        (1 - 2**-1.5) * (1 - 3**-1.5), abs=0.05
+    )
 
 
 def test_both_states_pass_through_one_filter_so_that_the_shaping_cancels_along_a_path():
@@ -74,6 +76,8 @@ def test_an_action_at_a_bound_has_the_probability_of_the_clipped_tail():
     first, second = norm(0.5, 0.5), norm(-2, 2)
     expected = [first.logpdf(0.2) + second.logpdf(0.9), *[first.logsf(1) + second.logcdf(-1)] * 2]
     np.testing.assert_allclose(clipped_log_probs(POINT.action, dist, [[0.2, 0.9], [1, -1], [4, -3]]), expected)
+    spread = np.subtract(expected, [0, *[first.entropy() + second.entropy()] * 2])
+    np.testing.assert_allclose(clipped_log_probs(POINT.action, dist, [[0.2, 0.9], [1, -1], [4, -3]], True), spread)
     discrete = EnvSource("CartPole-v1").spaces.action
     found = clipped_log_probs(discrete, {"action_dist_logits": np.log([[1.0, 3.0]] * 2)}, np.array([1, 0]))
     np.testing.assert_allclose(np.exp(found), [0.75, 0.25])
@@ -95,7 +99,7 @@ def test_by_default_only_discrete_actions_are_paid_for_entropy():
     np.testing.assert_allclose(discrete.get_reward(*rows, LOG_PROBS), discrete.get_logits(*rows) - LOG_PROBS, atol=1e-5)
 
 
-def test_the_default_gradient_penalty_is_a_tenth_of_gails():
-    weights = None, 0.1 * (6 / 20) ** 1.5, 0
+def test_the_default_gradient_penalty_is_a_tenth():
+    weights = None, 0.1, 0
     default, tenth, none = (make(gradient_penalty_weight=w).step(STATES, LABELS, **ROWS)["Loss"] for w in weights)
     assert default == pytest.approx(tenth) and default > none + 1e-4

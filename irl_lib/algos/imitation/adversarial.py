@@ -113,7 +113,9 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         rows = {name: np.concatenate([learner[name], expert[name]]) for name in learner}
         if discriminator.needs_log_probs:
             dist = self._distributions(paths, expert, rows["observations"])
-            rows["log_probs"] = clipped_log_probs(self.algo.spaces.action, dist, rows["actions"])
+            rows["log_probs"] = clipped_log_probs(
+                self.algo.spaces.action, dist, rows["actions"], discriminator.bounds_as_density
+            )
         discriminator.set_discount(self.algo.gamma)
         stats = discriminator.step(rows.pop("observations"), labels, **rows)
         self.logger.record_all({f"Discriminator{name}": value for name, value in (stats or {}).items()})
