@@ -30,10 +30,11 @@ from irl_lib.samplers.evaluation import check_same_spaces
 from irl_lib.samplers.graded import LEVELS, Level, graded_paths
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import count, flag
-from irl_lib.settings.kinds import MOST_BATCH_ROWS
 
 #: The methods in config.json that imitate nobody.
 _NO_IMITATION = (None, "curiosity", "fixed-reward")
+#: The most values in all the graded observations together. The fit holds several copies of them.
+_MOST_NUMBERS = 100_000_000
 
 
 class SavedRun:
@@ -177,7 +178,10 @@ def _fit(
             raise UsageError("steps_per_level needs the run's policy, which groups and pairs take the place of.")
         best, implied = (_fit_pairs if groups is None else _fit_groups)(network, saved, groups or pairs or [])
     else:
-        steps = count(1, most=MOST_BATCH_ROWS).check("steps_per_level", 4000 if steps is None else steps)
+        steps = count(1).check("steps_per_level", 4000 if steps is None else steps)
+        most = _MOST_NUMBERS // (len(LEVELS) * saved.source.spaces.observation.size)
+        if steps > most:
+            raise UsageError(f"With observations this large, steps_per_level may be at most {most:,}, not {steps:,}.")
         best, implied = _fit_levels(network, saved, steps, rng)
     if implied if finishes is None else finishes:
         network.fit_endings(_last_steps(best, network))

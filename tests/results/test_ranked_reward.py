@@ -141,6 +141,7 @@ def test_preferred_pairs_order_the_rewards_and_say_whether_ending_soon_is_the_ai
         (dict(groups=[], pairs=[]), "not both"),
         (dict(groups=[stay_at(0), [{"observations": np.zeros((4, 3))}]]), "shape"),
         (dict(groups=[stay_at(0), stay_at(1)], steps_per_level=5), "steps_per_level needs"),
+        (dict(steps_per_level=10**7), "at most 7,142,857"),
         (dict(update=5), "Did you mean 'updates'"),
         (dict(env="CartPole-v1"), "shape|space"),
         (dict(demo_features=[0]), "was not trained with demo_features"),
@@ -207,6 +208,13 @@ def test_a_new_agent_is_paid_what_the_wrapper_pays_and_logs_the_true_return(tmp_
         np.testing.assert_allclose(path["rewards"], expected, rtol=1e-3, atol=1e-5)
         np.testing.assert_allclose(path["true_rewards"], -(path["next_observations"] ** 2).sum(axis=1), rtol=1e-4)
     assert model.history[-1]["TrueAverageReturn"] < 0
+
+
+def test_a_learner_behind_the_wrapper_reports_the_true_return(cloned):
+    reward = load_reward(cloned, ranked=True)
+    with small_trpo(lambda: reward.wrap(Point())) as model:
+        assert model.step()[1][0]["rewards"].min() >= 0
+        assert model.history[-1]["TrueAverageReturn"] < 0 and model.evaluate(1)["mean_return"] < 0
 
 
 def test_such_a_run_saves_and_goes_on_exactly_without_the_rewards_run(run, tmp_path):

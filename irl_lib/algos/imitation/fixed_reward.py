@@ -58,6 +58,8 @@ class FixedReward(Trainer, RewardSource):
         if ranked is not None and not is_run:
             raise UsageError("ranked picks one of a run's rewards, so it needs the run's folder.")
         super().__init__(env, env_kwargs=env_kwargs, preset=preset, **settings)
+        if isinstance(reward, LearnedReward) and self.demo_features is not None:
+            raise UsageError("A reward that is already loaded has its demo_features, so leave them out here.")
         if is_run:
             reward = reward_to_train_on(reward, ranked, self.algo.samplers.source, self.demo_features)
         if reward is not _FROM_CHECKPOINT:
