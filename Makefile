@@ -13,7 +13,7 @@ $(VENV)/.installed: setup.py
 	touch $@
 
 demo: install
-	$(BIN)/irl-lib imitate Hopper-v5 --out $(DEMO_RUN)
+	$(BIN)/irl-lib imitate Hopper-v5 --ignore-actions --out $(DEMO_RUN)
 	$(BIN)/irl-lib eval $(DEMO_RUN)
 
 test: install

@@ -23,7 +23,7 @@ from irl_lib.samplers.random_agent import random_actions
 
 _TRIAL_STEPS = 48
 _MOST_RECOVERY_STEPS = 80_000
-_MOST_LABELS = 100_000
+_MOST_LABELS, _MOST_LABELLED_NUMBERS = 100_000, 50_000_000
 _FEWEST_CLONES, _MOST_CLONES = 3, 8
 _FEWEST_UPDATES, _MOST_UPDATES, _LEARNING_RATE = 4000, 16_000, 3e-3
 _LATER_UPDATES = 2
@@ -106,7 +106,8 @@ class HeadStart:
             self._go_on_after("file")
         else:
             assert acted.actions is not None
-            rows = self._rng.permutation(len(acted.observations))[:_MOST_LABELS]
+            most = min(_MOST_LABELS, _MOST_LABELLED_NUMBERS // acted.observations.shape[1])
+            rows = self._rng.permutation(len(acted.observations))[:most]
             self._say(f"Actions: taken from the demonstrations, for {len(rows):,} steps.")
             self._start_cloning("file", Labels(acted.observations[rows], acted.actions[rows].reshape(len(rows), -1)))
         return {"Nearness": nearness}

@@ -32,7 +32,7 @@ _JUDGING_ALLOWANCE = 30_000
 #: The game's first noise, as a share of the actions' range: for a perfect clone, and for one no nearer than none.
 _LEAST_NOISE, _MOST_NOISE = 0.1, 0.4
 #: The game gives up after so many steps without a gain, from a policy that is almost there to one that is far off.
-_LEAST_PATIENCE, _MOST_PATIENCE = 40_000, 250_000
+_LEAST_PATIENCE, _MOST_PATIENCE = 30_000, 250_000
 #: A gain is a tenth of the distance, but within these limits.
 _GAINS = 0.02, 0.1
 
