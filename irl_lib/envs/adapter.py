@@ -36,6 +36,7 @@ class Env:
         self._reset_takes_seed = _reset_takes_seed(raw)
         self._discrete = self.spaces.action.kind == "Discrete"
         self._limit = self.spaces.max_pathlength
+        self._stepped = _past_bookkeeping(raw) if owned else raw
 
     def reset(self, seed: int | None = None) -> Any:
         """Start an episode and return its first observation."""
@@ -58,7 +59,7 @@ class Env:
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
         """Return (observation, reward, terminated, truncated). At most one of the flags is set."""
-        result = self.raw.step(int(action) if self._discrete else action)
+        result = self._stepped.step(int(action) if self._discrete else action)
         try:
             observation, reward, terminated, truncated, info = result
         except (TypeError, ValueError):
@@ -103,6 +104,13 @@ def _layers(raw: Any) -> Iterator[Any]:
     while raw is not None:
         yield raw
         raw = getattr(raw, "__dict__", {}).get("env")
+
+
+def _past_bookkeeping(raw: Any) -> Any:
+    """The environment inside the outer wrappers that gymnasium's `make` adds. `Env` does their work in less time."""
+    while type(raw).__name__ in ("TimeLimit", "OrderEnforcing") and type(raw).__module__.startswith("gymnasium."):
+        raw = raw.env
+    return raw
 
 
 def _is_wrapper(layer: Any) -> bool:

@@ -141,7 +141,7 @@ class SamplerPool:
         request = {"steps": -(-timesteps // self.n_envs), "whole_episodes": whole_episodes}
         if self._pending and self._pending[1] == request and _same(self._pending[0], state):
             return
-        self.start(policy)
+        transport = self.start(policy)
         state = copy.deepcopy(state)
         tasks = [
             SamplingTask(SamplingTask.PUT_PARAMS_CODE, {"weights": state}),
@@ -149,6 +149,7 @@ class SamplerPool:
         ]
         for task in tasks:
             self.broadcast(task)
+        transport.hurry()
         self._under_way = dict.fromkeys(self.idle, tasks)
         self._pending = state, request
 

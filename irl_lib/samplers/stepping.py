@@ -143,10 +143,11 @@ class SeparateRollout(Rollout):
         t = 0
         while running:
             actions, memory = self._act(batch, observations, steps)
-            observations, t, finished = observations.copy(), t + 1, []
+            # Splitting the actions here is quicker than between the steps, each of which empties the CPU's caches.
+            own_actions, observations, t, finished = list(actions), observations.copy(), t + 1, []
             batch_is_full = t >= steps
             for index, env, note_reward in running:
-                observation, reward, terminated, truncated = env.step(actions[index])
+                observation, reward, terminated, truncated = env.step(own_actions[index])
                 note_reward(reward)
                 write(observations, index, observation)
                 if noted:

@@ -7,6 +7,8 @@ import queue
 import threading
 from typing import Any, Callable
 
+_HURRY_SECONDS = 0.002
+
 
 class Channel:
     """Carries messages both ways. `deliver` gets each number and payload, and None when the other end has gone.
@@ -17,7 +19,7 @@ class Channel:
 
     def __init__(self, connection: Any, deliver: Callable[[int, bytes | None], None]) -> None:
         self.hung_up = False
-        self._outbox: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[int, bytes] | threading.Event | None] = queue.SimpleQueue()
         self._connection = connection
         self._deliver = deliver
         self._threads = [threading.Thread(target=target, daemon=True) for target in (self._read, self._write)]
@@ -26,6 +28,12 @@ class Channel:
 
     def send(self, number: int, payload: bytes) -> None:
         self._outbox.put((number, payload))
+
+    def hurry(self) -> None:
+        """Wait a moment for what has been sent to leave. A busy caller would keep the writing thread from the GIL."""
+        written = threading.Event()
+        self._outbox.put(written)
+        written.wait(_HURRY_SECONDS)
 
     def send_now(self, number: int, payload: bytes) -> None:
         """In place of `send`, for a worker: its next step may hold the GIL, and keep the writing thread from it."""
@@ -50,4 +58,7 @@ class Channel:
     def _write(self) -> None:
         with contextlib.suppress(OSError):
             for message in iter(self._outbox.get, None):
-                self.send_now(*message)
+                if isinstance(message, threading.Event):
+                    message.set()
+                else:
+                    self.send_now(*message)

@@ -58,6 +58,9 @@ class Transport:
         """Start a task on one worker."""
         self._submit([index], task)
 
+    def hurry(self) -> None:
+        """See the submitted tasks on their way, before the caller turns to other work."""
+
     def collect(self) -> list[Any]:
         """The result of each worker's last task, in worker order."""
         self._wait_for(self.size)

@@ -92,6 +92,10 @@ class ProcessTransport(RemoteTransport):
     def _send(self, index: int, number: int, payload: bytes) -> None:
         self._processes[index].channel.send(number, payload)
 
+    def hurry(self) -> None:
+        for process in self._processes:
+            process.channel.hurry()
+
     def _check_alive(self) -> None:
         for index, process in enumerate(self._processes):
             fate = process.fate()

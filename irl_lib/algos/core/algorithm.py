@@ -110,10 +110,10 @@ class Algorithm(Model, Part):
     )
     eval_episodes: int = count(5, doc="Episodes in each of those evaluations.", needs=above_zero("eval_every"))
     step_timeout: float | None = optional(
-        positive(None, doc="Seconds after which a sampler that hangs is replaced. None waits for ever.")
+        positive(None, doc="Seconds after which a sampler that hangs ends the run. None waits for ever.")
     )
     max_restarts: int = count(
-        3, least=0, doc="How often a sampler that dies or hangs is replaced before the run fails."
+        3, least=0, doc="How often a sampler that dies is replaced before the run fails."
     )
     log_info: tuple[str, ...] = names(
         doc="Numbers in the environment's `info` to log, each as its mean over steps and over episodes' last steps."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import copy
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.learner import Learner
@@ -19,6 +19,10 @@ class WithQueues(Algorithm):
     """Gives a learner `rollouts`, `learner_tasks` and `learner_results`. Nothing is made until one of them is used."""
 
     _queues: LearnerQueues | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *arguments: Any, **settings: Any) -> None: ...
 
     @property
     def rollouts(self) -> Rollouts:
@@ -113,7 +117,8 @@ class LearnerQueues:
 
     def _learn(self, paths: list[Path], train_steps: int = 1) -> LearnerResult:
         """An iteration on these paths, whose row of the log goes to the script."""
-        algo, rows, given = self._algo, [], [set(path) for path in paths]
+        algo, given = self._algo, [set(path) for path in paths]
+        rows: list[dict[str, Any]] = []
         algo._write_row = rows.append
         try:
             algo._step_on(paths, train_steps)
