@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from irl_lib.envs.spaces import Spaces
+from irl_lib.envs.spaces import Space, Spaces
 from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path
 
@@ -18,19 +18,41 @@ def path_rows(path: Path) -> Arrays:
     return {**rows, "terminated": (np.arange(steps) == steps - 1) & bool(path["terminated"])}
 
 
+def _byte_columns(space: Space) -> np.ndarray:
+    """For each column of a flat observation, whether it comes from a Box of bytes, such as a frame."""
+    if space.parts:
+        return np.concatenate([_byte_columns(part) for part in space.parts.values()])
+    return np.full(space.size, space.kind == "Box" and space.dtype == np.uint8)
+
+
+def _observation_array(capacity: int, space: Space) -> np.ndarray:
+    """Room for flat observations, in which frames stay bytes. Frames beside other numbers make a record of the two."""
+    is_byte = _byte_columns(space)
+    if is_byte.all() or not is_byte.any():
+        return np.zeros((capacity, space.size), np.uint8 if is_byte.all() else np.float32)
+    return np.zeros(capacity, [("bytes", np.uint8, (is_byte.sum(),)), ("floats", np.float32, ((~is_byte).sum(),))])
+
+
 class ReplayPool:
-    """The last `capacity` steps, drawn uniformly."""
+    """The last `capacity` steps, drawn uniformly.
+
+    A row has `observations`, `actions`, `rewards`, `next_observations`, `timesteps` and `terminated`. Box actions are
+    flat, and discrete ones have their space's shape.
+    """
 
     def __init__(self, capacity: int, spaces: Spaces) -> None:
         self.capacity = capacity
         #: How many rows have ever been added.
         self.added = 0
+        self._is_byte = _byte_columns(spaces.observation)
+        action = spaces.action
+        shape, dtype = ((action.size,), np.float32) if action.kind == "Box" else (action.shape, np.int32)
         # The system gives these arrays memory only as they fill.
         self.arrays = {
-            "observations": np.zeros((capacity, spaces.observation.size), np.float32),
-            "actions": np.zeros((capacity, spaces.action.size), np.float32),
+            "observations": _observation_array(capacity, spaces.observation),
+            "actions": np.zeros((capacity, *shape), dtype),
             "rewards": np.zeros(capacity, np.float32),
-            "next_observations": np.zeros((capacity, spaces.observation.size), np.float32),
+            "next_observations": _observation_array(capacity, spaces.observation),
             "timesteps": np.zeros(capacity, np.int32),
             "terminated": np.zeros(capacity, bool),
         }
@@ -42,18 +64,40 @@ class ReplayPool:
         """Store rows over the oldest ones. Returns where they went."""
         count = len(rows["observations"])
         indices = np.arange(self.added, self.added + count)[-self.capacity :] % self.capacity
-        for name, array in self.arrays.items():
-            array[indices] = rows[name][-self.capacity :]
+        for name in self.arrays:
+            self._write(name, indices, rows[name][-self.capacity :])
         self.added += count
         return indices
+
+    def _write(self, name: str, indices: np.ndarray, values: np.ndarray) -> None:
+        array = self.arrays[name]
+        if name.endswith("observations") and array.dtype != np.float32:
+            frames = values[:, self._is_byte]
+            if (frames.astype(np.uint8) != frames).any():
+                # A wrapper has scaled the frames, and left their space as it was.
+                floats = np.zeros((self.capacity, len(self._is_byte)), np.float32)
+                floats[: len(self)] = self._flat(array[: len(self)])
+                array = self.arrays[name] = floats
+        if array.dtype.names:
+            array["bytes"][indices], array["floats"][indices] = values[:, self._is_byte], values[:, ~self._is_byte]
+        else:
+            array[indices] = values
+
+    def _flat(self, stored: np.ndarray) -> np.ndarray:
+        """Records of frames and numbers as flat observations. Any other array is returned as it is."""
+        if not stored.dtype.names:
+            return stored
+        rows = np.empty((*stored.shape, len(self._is_byte)), np.float32)
+        rows[..., self._is_byte], rows[..., ~self._is_byte] = stored["bytes"], stored["floats"]
+        return rows
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, int], beta: float = 1) -> tuple[np.ndarray, np.ndarray]:
         """(batches, batch size) row numbers, and the importance weights that go with them."""
         return rng.integers(len(self), size=shape), np.ones(shape, np.float32)
 
     def rows(self, indices: np.ndarray) -> Arrays:
-        """Copies of those rows."""
-        return {name: array.take(indices, axis=0) for name, array in self.arrays.items()}
+        """Copies of those rows. Observations are bytes if they are nothing but frames, and otherwise float32."""
+        return {name: self._flat(array.take(indices, axis=0)) for name, array in self.arrays.items()}
 
     def report_errors(self, indices: np.ndarray, errors: np.ndarray) -> None:
         """Take the critic's errors on drawn rows. Only priorities have a use for them."""
@@ -66,7 +110,10 @@ class ReplayPool:
         """Take the arrays from `get_state`."""
         self.added = int(state["added"])
         for name, array in self.arrays.items():
-            array[: len(self)] = state[name]
+            if state[name].dtype == array.dtype:
+                array[: len(self)] = state[name]
+            else:
+                self._write(name, np.arange(len(self)), state[name])
 
 
 class SumTree:

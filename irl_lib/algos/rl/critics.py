@@ -1,4 +1,4 @@
-"""DDPG's Q networks, and the two critics that are only logged."""
+"""Q networks, the form in which they see actions, and DDPG's two critics that are only logged."""
 
 from __future__ import annotations
 
@@ -6,21 +6,70 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from irl_lib.envs.spaces import Space
 from irl_lib.nn.layers import dense, init_mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
 from irl_lib.policies.base import Policy
+from irl_lib.policies.deterministic import UnitRange
+from irl_lib.policies.distributions import LOGITS, LOGSTD, MU, DiagonalGaussian
+from irl_lib.policies.squashed import RAW_MU, before_tanh, log_tanh_slope
 from irl_lib.samplers.paths import Path, concatenate, discount
 
 _OUTPUT_NORM = 0.1
 
 
-class QNetwork:
-    """ReLU layers on a filtered observation and an action in ±1. `layer_norm` gives each a root mean square of 1."""
+class CriticActions:
+    """Actions as a critic sees them: in ±1 for a Box, and otherwise as a probability for each choice of each entry."""
 
-    def __init__(self, inputs: int, hidden_sizes: Sequence[int], layer_norm: bool) -> None:
-        self._widths = [inputs, *hidden_sizes, 1]
-        self._layer_norm = layer_norm
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._range = UnitRange(space) if space.kind == "Box" else None
+        #: The number of choices over all entries of a discrete space, or 0 for a Box.
+        self.choices = 0 if self._range else sum(space.choices)
+
+    def of_taken(self, actions: np.ndarray) -> np.ndarray:
+        """(N, …) actions of the environment -> (N, size). A discrete action is one-hot."""
+        rows = np.reshape(actions, (len(actions), -1))
+        if self._range:
+            return self._range.to_unit(rows)
+        entries = zip((rows - self._space.low).T, self._space.choices)
+        return np.hstack([NUMPY.one_hot(chosen, choices) for chosen, choices in entries])
+
+    def of_policy(self, ops: Ops, dist: Arrays, noise: Array = None) -> tuple[Array, Array]:
+        """A policy's (N, size) actions and (N,) entropies, through both of which gradients pass.
+
+        Discrete actions are all weighed by their probabilities, and their entropy is exact. A Box action is drawn with
+        the standard normal `noise`, and −log π of it, measured in ±1, estimates the entropy. With no noise it is the
+        noiseless action, and the entropy is 0.
+        """
+        if not self._range:
+            ends = np.cumsum(self._space.choices).tolist()
+            logs = ops.concat([ops.log_softmax(dist[LOGITS][:, start:end]) for start, end in zip([0, *ends], ends)])
+            return ops.exp(logs), -ops.sum(ops.exp(logs) * logs, 1)
+        if noise is None:
+            return self._range.to_unit(dist[MU]), ops.zeros_like(dist[MU][:, 0])
+        gaussian = before_tanh(dist) if RAW_MU in dist else dist
+        drawn = gaussian[MU] + ops.exp(gaussian[LOGSTD]) * noise
+        entropy = DiagonalGaussian(self._space).entropy(ops, gaussian) + 0.5 * ops.sum(noise * noise - 1, 1)
+        if RAW_MU in dist:
+            return ops.tanh(drawn), entropy + ops.sum(log_tanh_slope(ops, drawn), 1)
+        limit = np.where(self._range.bounded, 1, np.inf).astype(np.float32)
+        return ops.clip(self._range.to_unit(drawn), -limit, limit), entropy - float(np.log(self._range.unit).sum())
+
+
+class QNetwork:
+    """ReLU layers that give Q(s, a), for filtered observations and the actions of `CriticActions`.
+
+    Args:
+        inputs: the size of an observation, plus that of a Box action.
+        layer_norm: scale each hidden layer to a root mean square of 1.
+        choices: for discrete actions, their number. There is then an output for each, and the action weighs them.
+    """
+
+    def __init__(self, inputs: int, hidden_sizes: Sequence[int], layer_norm: bool, choices: int = 0) -> None:
+        self._widths = [inputs, *hidden_sizes, choices or 1]
+        self._layer_norm, self._discrete = layer_norm, choices > 0
 
     def init_params(self, rng: np.random.Generator, name: str) -> Arrays:
         """The first weights of one such network."""
@@ -28,13 +77,14 @@ class QNetwork:
 
     def __call__(self, ops: Ops, params: Arrays, name: str, observations: Array, actions: Array) -> Array:
         """(N,) values."""
-        x = ops.concat([observations, actions])
+        x = observations if self._discrete else ops.concat([observations, actions])
         for index in range(len(self._widths) - 2):
             x = dense(params, f"{name}/{index}", x)
             if self._layer_norm:
                 x = x * (1 / ops.sqrt(ops.mean(x * x, 1) + 1e-5))[:, None]
             x = ops.relu(x)
-        return ops.reshape(dense(params, f"{name}/out", x), (-1,))
+        outputs = dense(params, f"{name}/out", x)
+        return ops.sum(outputs * actions, 1) if self._discrete else ops.reshape(outputs, (-1,))
 
 
 class LoggedCritic:
@@ -90,15 +140,15 @@ class MonteCarloCritic(LoggedCritic):
                 self._open[path.get("agentid")] = pieces
         return episodes
 
-    def fit(self, pieces: list[Path], policy: Policy, gamma: float, scale: float, *how: Any) -> dict[str, Any]:
-        """One pass over an episode. `how` is the batch size and the learning rate."""
+    def fit(self, pieces: list[Path], policy: Policy, gamma: float, scale: float, batch_size: int, learning_rate: float) -> dict[str, Any]:
+        """One pass over the pieces of an episode, whose rewards are multiplied by `scale`. Returns values to log."""
         rewards = scale * concatenate(pieces, "rewards")
         data = {
             "observations": policy.inputs(concatenate(pieces, "observations"))["observations"],
             "actions": policy.distribution.to_unit(concatenate(pieces, "actions")),
             "targets": discount(rewards, np.full(len(rewards), gamma)),
         }
-        stats = self._fit(data, *how)
+        stats = self._fit(data, batch_size, learning_rate)
         return {"AverageQ2Loss": stats.pop("Loss"), **stats}
 
 
@@ -118,8 +168,8 @@ class FailureCritic(LoggedCritic):
         chance = NUMPY.sigmoid(self.outputs(NUMPY, self.params, {**policy.inputs(following), "actions": actions}))
         return np.where(rows["terminated"], rows["timesteps"] + 1 < policy.spaces.max_pathlength, gamma * chance)
 
-    def fit(self, rows: Arrays, batch: Arrays, policy: Policy, gamma: float, *how: Any) -> dict[str, Any]:
-        """One pass over drawn `rows`, of which `batch` is the real critic's view."""
+    def fit(self, rows: Arrays, batch: Arrays, policy: Policy, gamma: float, batch_size: int, learning_rate: float) -> dict[str, Any]:
+        """One pass over drawn `rows`. `batch` is what `make_batch` made of them. Returns the values to log."""
         data = {name: batch[name] for name in ("observations", "actions", "weights")}
-        stats = self._fit({**data, "targets": self.targets(rows, policy, gamma)}, *how)
+        stats = self._fit({**data, "targets": self.targets(rows, policy, gamma)}, batch_size, learning_rate)
         return {"TerminationVal": stats["TerminationVal"]}

@@ -31,6 +31,7 @@ def _as_paths(rows: Arrays, with_rewards: bool) -> list[Path]:
     terminated = rows["terminated"]
     names = ["observations", "actions", "next_observations", "timesteps", *(["rewards"] if with_rewards else [])]
     ends = [*(np.flatnonzero(terminated[:-1]) + 1), len(terminated)]
+    rows = {**rows, **{name: np.asarray(rows[name], np.float32) for name in ("observations", "next_observations")}}
     return [
         {**{name: rows[name][start:end] for name in names}, "terminated": bool(terminated[end - 1])}
         for start, end in zip([0, *ends], ends)
