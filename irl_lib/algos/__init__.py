@@ -14,7 +14,9 @@ from irl_lib.algos.imitation.dagger import DAgger
 from irl_lib.algos.imitation.fixed_reward import FixedReward
 from irl_lib.algos.imitation.imitate import HeadStartOptionGAN
 from irl_lib.algos.imitation.imitator import Imitator
+from irl_lib.algos.imitation.iq_learn import IQLearn
 from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, Method, OptionGAN
+from irl_lib.algos.imitation.sqil import SQIL
 from irl_lib.algos.rl.a3c import A3C
 from irl_lib.algos.rl.acktr import ACKTR
 from irl_lib.algos.rl.ddpg import DDPG
@@ -23,6 +25,8 @@ from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
 from irl_lib.algos.rl.on_policy import OnPolicyAlgorithm
 from irl_lib.algos.rl.option_critic import OptionCritic
 from irl_lib.algos.rl.ppo import PPO
+from irl_lib.algos.rl.sac import SAC
+from irl_lib.algos.rl.td3 import TD3
 from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.workers import mpi
 
@@ -35,6 +39,9 @@ __all__ = [
     "DDPG",
     "GAIL",
     "PPO",
+    "SAC",
+    "SQIL",
+    "TD3",
     "TRPO",
     "AdversarialTrainer",
     "BayesianGAIL",
@@ -44,6 +51,7 @@ __all__ = [
     "DAgger",
     "FixedReward",
     "HeadStartOptionGAN",
+    "IQLearn",
     "Imitator",
     "Learner",
     "Method",

@@ -71,5 +71,5 @@ def with_prefix(prefix: str, arrays: Arrays) -> Arrays:
 
 
 def under_prefix(prefix: str, arrays: Arrays) -> Arrays:
-    """The inverse of `with_prefix`. Other names are left out."""
+    """The entries of `arrays` that are named `prefix/name`, as a dict by `name`. Other entries are left out."""
     return {name[len(prefix) + 1 :]: value for name, value in arrays.items() if name.startswith(f"{prefix}/")}

@@ -17,6 +17,7 @@ from irl_lib.policies.kfac_value import KfacValueFunction
 from irl_lib.policies.mlp import CategoricalMLPPolicy, GaussianMLPPolicy
 from irl_lib.policies.option_critic import CategoricalOptionPolicy, GaussianOptionPolicy
 from irl_lib.policies.recurrent import ConvolutionalLSTMPolicy, LSTMPolicy, StackedGaussianMLPPolicy
+from irl_lib.policies.squashed import GatedSquashedGaussianMLPPolicy, SquashedGaussianMLPPolicy
 from irl_lib.policies.value import LinearVF, MLPConstrainedValueFunction, MLPValueFunction, ValueFunction
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "GatedConvolutionalGaussianPolicy",
     "GatedDeterministicMLPPolicy",
     "GatedGaussianMLPPolicy",
+    "GatedSquashedGaussianMLPPolicy",
     "GaussianMLPPolicy",
     "GaussianOptionPolicy",
     "KfacValueFunction",
@@ -42,6 +44,7 @@ __all__ = [
     "MLPConstrainedValueFunction",
     "MLPValueFunction",
     "Policy",
+    "SquashedGaussianMLPPolicy",
     "StackedGaussianMLPPolicy",
     "ValueFunction",
     "build_shared_network",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.imitation.cloning import Cloner
+from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
 from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import flatten
 
@@ -31,10 +32,15 @@ class WarmStart:
         # A policy that predicts its own values keeps what that output learns.
         self.held = {name: value for name, value in algo.policy.params.items() if not name.startswith("value/")}
         algo.set_param_values(algo.get_param_values())
+        if isinstance(algo, OffPolicyAlgorithm):
+            # Its target networks and its exploration must start from the clone too, so it does the holding itself.
+            algo.start_from_clone(self.iterations_left)
         algo.logger.log(f"Cloned the policy, to an error of {self.cloner.best_error:.3g}.")
 
     def hold(self) -> bool:
         """Take back the learner's update if it is one of the first, and say whether it was."""
+        if isinstance(self._algo, OffPolicyAlgorithm):
+            return self._algo.holds_policy
         if not self.iterations_left:
             return False
         self.iterations_left -= 1

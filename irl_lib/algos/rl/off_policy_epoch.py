@@ -18,7 +18,7 @@ from irl_lib.nn.ops import NUMPY
 from irl_lib.runs.progress import Progress
 from irl_lib.samplers.exploration import STRATEGIES, ExplorationStrategy, Explorer
 from irl_lib.samplers.faults import check_rewards
-from irl_lib.samplers.paths import Path, concatenate
+from irl_lib.samplers.paths import Path, concatenate, reported_rewards
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.samplers.replay import PrioritizedReplayPool, ReplayPool, path_rows
 from irl_lib.samplers.statistics import EpisodeTracker
@@ -136,7 +136,8 @@ class OffPolicyEpochs(Algorithm):
         # Where sampling is guarded against an environment that hangs or crashes, so is evaluation.
         limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts}
         workers, seed = min(self.samplers.workers, 1), self.seed + _EVALUATION_SEEDS
-        self._evaluator = SamplerPool(self.samplers.source, 1, workers, seed, self.logger.log, **limits)
+        source = self.samplers.source
+        self._evaluator = SamplerPool(source, source.width, workers, seed, self.logger.log, **limits)
         self._sums: dict[str, Any] = collections.defaultdict(float)
         self._counts: dict[str, float] = collections.defaultdict(float)
 
@@ -289,8 +290,8 @@ class OffPolicyEpochs(Algorithm):
         episodes = self._evaluator.collect()
         if source.is_instance:
             self.samplers.set_env(source)
-        returns = [path["rewards"].sum() for path in episodes]
-        discounted = [path["rewards"] @ self.gamma ** path["timesteps"] for path in episodes]
+        returns = [reported_rewards(path).sum() for path in episodes]
+        discounted = [reported_rewards(path) @ self.gamma ** path["timesteps"] for path in episodes]
         return {
             **{f"{name}Return": measure(returns) for name, measure in _MEASURES.items()},
             "AverageDiscountedReturn": np.mean(discounted),
