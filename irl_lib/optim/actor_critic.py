@@ -113,7 +113,9 @@ class AlternatingAdam:
         for other, arrays in sets.items():
             batch.update(with_prefix(f"target_{other}", under_prefix("target", arrays)))
             if other != name:
-                batch.update(with_prefix(other, under_prefix("theta", arrays)))
+                # Their last step may have depended on this set, and no gradient must pass back through that step.
+                weights = {key: tf.stop_gradient(value) for key, value in under_prefix("theta", arrays).items()}
+                batch.update(with_prefix(other, weights))
         params = under_prefix("theta", sets[name])
         with weights_from(params, owner=name):
             loss, stats = self.losses[name](params, batch)

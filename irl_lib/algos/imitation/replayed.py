@@ -57,7 +57,9 @@ class ReplayImitator(Imitator):
     def _take_parts(self, parts: Assembly) -> None:
         algo = self.algo
         if not isinstance(algo, OffPolicyAlgorithm):
-            raise UsageError(f"{type(self).__name__} learns from a replay pool, which {type(algo).__name__} lacks. Use SAC.")
+            raise UsageError(
+                f"{type(self).__name__} learns from a replay pool, which {type(algo).__name__} lacks. Use SAC."
+            )
         algo.may_serve_discriminator = False
         algo.refuse_unused()
         super()._take_parts(parts)

@@ -140,7 +140,9 @@ class MonteCarloCritic(LoggedCritic):
                 self._open[path.get("agentid")] = pieces
         return episodes
 
-    def fit(self, pieces: list[Path], policy: Policy, gamma: float, scale: float, batch_size: int, learning_rate: float) -> dict[str, Any]:
+    def fit(
+        self, pieces: list[Path], policy: Policy, gamma: float, scale: float, batch_size: int, learning_rate: float
+    ) -> dict[str, Any]:
         """One pass over the pieces of an episode, whose rewards are multiplied by `scale`. Returns values to log."""
         rewards = scale * concatenate(pieces, "rewards")
         data = {
@@ -168,7 +170,9 @@ class FailureCritic(LoggedCritic):
         chance = NUMPY.sigmoid(self.outputs(NUMPY, self.params, {**policy.inputs(following), "actions": actions}))
         return np.where(rows["terminated"], rows["timesteps"] + 1 < policy.spaces.max_pathlength, gamma * chance)
 
-    def fit(self, rows: Arrays, batch: Arrays, policy: Policy, gamma: float, batch_size: int, learning_rate: float) -> dict[str, Any]:
+    def fit(
+        self, rows: Arrays, batch: Arrays, policy: Policy, gamma: float, batch_size: int, learning_rate: float
+    ) -> dict[str, Any]:
         """One pass over drawn `rows`. `batch` is what `make_batch` made of them. Returns the values to log."""
         data = {name: batch[name] for name in ("observations", "actions", "weights")}
         stats = self._fit({**data, "targets": self.targets(rows, policy, gamma)}, batch_size, learning_rate)

@@ -119,7 +119,7 @@ class OffPolicyAlgorithm(OffPolicyEpochs):
         choices = self._critic_actions.choices
         inputs = self.spaces.observation.size + (0 if choices else self.spaces.action.size)
         self.qf = QNetwork(inputs, self.qf_hidden_sizes, self.qf_layer_norm, choices)
-        self._critics = [f"q{number + 1}" for number in range(copies)]
+        self._critics = [f"q{index + 1}" for index in range(copies)]
         rng = random_stream(self.seed, Stream.VALUE_WEIGHTS, 0)
         params = {key: value for name in self._critics for key, value in self.qf.init_params(rng, name).items()}
         self.add_weights("qf", loss, params, target=True)
@@ -270,7 +270,9 @@ class OffPolicyAlgorithm(OffPolicyEpochs):
         draws = [pool.draw(self.rng, shape, beta) for pool in self.pools]
         parts = [{**pool.rows(indices), "weights": weights} for pool, (indices, weights) in zip(self.pools, draws)]
         if self._expert_rows:
-            chosen = self.rng.integers(len(self._expert_rows["actions"]), size=(updates, self._expert_count * len(parts)))
+            chosen = self.rng.integers(
+                len(self._expert_rows["actions"]), size=(updates, self._expert_count * len(parts))
+            )
             ones = np.ones(chosen.shape, np.float32)
             parts.append({name: values[chosen] for name, values in self._expert_rows.items()})
             parts[-1].update(weights=ones, expert=ones)
@@ -284,8 +286,8 @@ class OffPolicyAlgorithm(OffPolicyEpochs):
     def _report_errors(self, drawn: list[np.ndarray], errors: np.ndarray | None) -> None:
         if errors is None:
             raise UsageError("prioritized_replay needs a loss that reports `errors`, one for each row.")
-        for number, (pool, indices) in enumerate(zip(self.pools, drawn)):
-            pool.report_errors(indices, errors[:, number * indices.shape[1] :][:, : indices.shape[1]])
+        for place, (pool, indices) in enumerate(zip(self.pools, drawn)):
+            pool.report_errors(indices, errors[:, place * indices.shape[1] :][:, : indices.shape[1]])
 
     def _pull_targets(self, rows: Arrays) -> Arrays:
         """For each row, the action that the policy is pulled towards and how hard. Nothing in a run with no pull."""

@@ -73,7 +73,11 @@ class OffPolicyEpochs(Algorithm):
         needs=_DETERMINISTIC,
     )
     es_sigma: float | None = optional(
-        number(None, doc="The size of that noise, where the action space is ±1. None is 0.1, or 0.2 for `ou`.", needs=_DETERMINISTIC)
+        number(
+            None,
+            doc="The size of that noise, where the action space is ±1. None is 0.1, or 0.2 for `ou`.",
+            needs=_DETERMINISTIC,
+        )
     )
     es_theta: float | None = optional(
         number(None, 0, 1, doc="How fast Ornstein-Uhlenbeck noise returns to zero. None is 0.15.", needs=_DETERMINISTIC)
@@ -103,7 +107,10 @@ class OffPolicyEpochs(Algorithm):
     )
     include_horizon_terminal_transitions: bool = flag(True, doc="Also store the step that reaches the time limit.")
     discriminator_samples: int = count(
-        1000, doc="Rows of the pools that a learned reward trains on at a time.", most=MOST_BATCH_ROWS, needs=_DISCRIMINATOR
+        1000,
+        doc="Rows of the pools that a learned reward trains on at a time.",
+        most=MOST_BATCH_ROWS,
+        needs=_DISCRIMINATOR,
     )
     discriminator_interval: int | None = optional(
         count(None, doc="Environment steps between those times. None is every round.", needs=_DISCRIMINATOR)
@@ -239,7 +246,9 @@ class OffPolicyEpochs(Algorithm):
                 left = start + self.epoch_length - self.total_timesteps
                 # Evaluation borrows an instance, so its episode is played to the end first.
                 finish = left <= self.steps_per_round and self.samplers.source.is_instance and self.eval_samples > 0
-                explorer = Explorer(self.policy, self._strategy, self._explores_uniformly, self.average_on_policy_updates)
+                explorer = Explorer(
+                    self.policy, self._strategy, self._explores_uniformly, self.average_on_policy_updates
+                )
                 self.samplers.submit(explorer, min(self.steps_per_round, left), finish)
                 yield self.samplers.collect()
                 if bar:
