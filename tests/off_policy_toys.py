@@ -25,20 +25,37 @@ class Lopsided(Point):
     action_space = spaces.Box(np.float32([0, -1]), np.float32([4, 0]))
 
 
-class Recording(DDPG):
-    """Keeps what each update would get, and takes none. That needs no graph."""
+class Steps(Point):
+    """`Point`, whose first coordinate moves by -0.2, 0 or 0.2. The second stays where it starts."""
 
-    def __init__(self, *args, **settings):
-        super().__init__(*args, **settings)
-        self.calls = []
-        self._adam.run = self._keep
+    action_space = spaces.Discrete(3, start=-1)
 
-    def _keep(self, params, batches, plan, constants):
-        self.calls.append({**batches, **plan, **constants})
-        return params, 1 + np.abs(batches["rewards"]), {"qf": {}, "policy": {}}
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.x, self.t = self.x + np.float32([0.2 * action, 0]), self.t + 1
+        return self.x, -float(self.x[0] ** 2), False, self.t == self.limit, {}
 
-    def given(self, name):
-        return np.concatenate([np.atleast_1d(call[name]) for call in self.calls])
+
+def recording(learner):
+    class Recording(learner):
+        """Keeps what each update would get, and takes none. That needs no graph."""
+
+        def __init__(self, *args, **settings):
+            super().__init__(*args, **settings)
+            self.calls = []
+            self._adam.run = self._keep
+
+        def _keep(self, params, batches, plan, constants):
+            self.calls.append({**batches, **plan, **constants})
+            return params, 1 + np.abs(batches["rewards"]), {"qf": {}}
+
+        def given(self, name):
+            return np.concatenate([np.atleast_1d(call[name]) for call in self.calls])
+
+    return Recording
+
+
+Recording = recording(DDPG)
 
 
 def small_ddpg(env=Point, cls=DDPG, policy=None, **settings):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from irl_lib.envs.spaces import Space, Spaces
+from irl_lib.envs.spaces import Space, Spaces, as_rows
 from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path
 
@@ -71,17 +71,21 @@ class ReplayPool:
 
     def _write(self, name: str, indices: np.ndarray, values: np.ndarray) -> None:
         array = self.arrays[name]
-        if name.endswith("observations") and array.dtype != np.float32:
-            frames = values[:, self._is_byte]
-            if (frames.astype(np.uint8) != frames).any():
-                # A wrapper has scaled the frames, and left their space as it was.
-                floats = np.zeros((self.capacity, len(self._is_byte)), np.float32)
-                floats[: len(self)] = self._flat(array[: len(self)])
-                array = self.arrays[name] = floats
+        if name.endswith("observations") and not self._holds_exactly(array, values):
+            wider = np.zeros((self.capacity, len(self._is_byte)), as_rows(values).dtype)
+            wider[: len(self)] = self._flat(array[: len(self)])
+            array = self.arrays[name] = wider
         if array.dtype.names:
             array["bytes"][indices], array["floats"][indices] = values[:, self._is_byte], values[:, ~self._is_byte]
         else:
             array[indices] = values
+
+    def _holds_exactly(self, array: np.ndarray, observations: np.ndarray) -> bool:
+        """It may not: a wrapper can scale frames and leave their space as it was, and timestamps need float64."""
+        if array.dtype == np.float64:
+            return True
+        frames = observations[:, self._is_byte & (array.dtype != np.float32)]
+        return as_rows(observations).dtype == np.float32 and np.array_equal(frames.astype(np.uint8), frames)
 
     def _flat(self, stored: np.ndarray) -> np.ndarray:
         """Records of frames and numbers as flat observations. Any other array is returned as it is."""
@@ -96,7 +100,7 @@ class ReplayPool:
         return rng.integers(len(self), size=shape), np.ones(shape, np.float32)
 
     def rows(self, indices: np.ndarray) -> Arrays:
-        """Copies of those rows. Observations are bytes if they are nothing but frames, and otherwise float32."""
+        """Copies of those rows. Observations are bytes if they are nothing but frames, and otherwise floats."""
         return {name: self._flat(array.take(indices, axis=0)) for name, array in self.arrays.items()}
 
     def report_errors(self, indices: np.ndarray, errors: np.ndarray) -> None:

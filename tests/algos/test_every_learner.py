@@ -22,6 +22,8 @@ SETTINGS = {
     "ddpg": dict(epoch_length=200, eval_samples=0, min_pool_size=100, qf_hidden_sizes=32, xla=False),
 }
 SETTINGS["ddpg"].update({"algo.batch_size": 32}, qf_learning_rate=0.01, soft_target_tau=0.1, replay_pool_size=5000)
+OFF_POLICY = ("ddpg", "sac", "td3")
+SETTINGS.update(dict.fromkeys(OFF_POLICY, SETTINGS["ddpg"]))
 every_learner = pytest.mark.parametrize("name", ALGOS)
 
 
@@ -37,7 +39,7 @@ def learner(name, env=Point, **more):
 def trained(request):
     with learner(request.param) as algo:
         algo.return_before = algo.evaluate(20)["mean_return"]
-        yield algo.learn(1000 if request.param == "ddpg" else 4000, progress=False)
+        yield algo.learn(1000 if request.param in OFF_POLICY else 4000, progress=False)
 
 
 def test_it_learns(trained):
@@ -92,7 +94,7 @@ class StayOrQuit(Point):
 
 @every_learner
 def test_a_time_limit_is_bootstrapped_and_a_termination_is_not(name):
-    algo = learner(name, StayOrQuit).learn(1000 if name == "ddpg" else 3000, progress=False)
+    algo = learner(name, StayOrQuit).learn(1000 if name in OFF_POLICY else 3000, progress=False)
     assert algo.evaluate(20)["mean_return"] < 0.75
 
 

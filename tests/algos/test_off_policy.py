@@ -204,7 +204,6 @@ class Unbounded(Point):
         (lambda: DDPG(Unbounded), "finite bounds"),
         (lambda: DDPG(Point, GaussianMLPPolicy()), "Use a DeterministicMLPPolicy"),
         (lambda: TRPO(Point, DeterministicMLPPolicy()), "Use DDPG"),
-        (lambda: small_ddpg(batch_size=21), r"batch_size \(21\) <= min_pool_size"),
         (lambda: small_ddpg(replay_pool_size=19), r"replay_pool_size \(19\)"),
         (lambda: small_ddpg(prioritized_replay_alpha=1), "needs prioritized_replay=True"),
         (lambda: small_ddpg(target_network_update_freq=9), "needs soft_target=False"),

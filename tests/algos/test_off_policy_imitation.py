@@ -58,6 +58,11 @@ def test_the_discriminator_sees_all_pools_uniformly_whatever_the_priorities():
     assert counts.sum() == 16_000 and np.abs(counts - 200).max() < 50
 
 
+def test_the_discriminator_may_learn_less_often_than_the_policy():
+    trainer = counting(algo={"discriminator_interval": 30}).learn(80, progress=False)
+    assert [round(multiples(call).mean()) for call in trainer.algo.calls] == [1, 2, 2, 2, 3, 3, 3]
+
+
 def test_rewards_are_divided_by_their_running_size_on_the_pool():
     trainer = counting(normalize_rewards=True, reward_scale_decay=0.5).learn(40, progress=False)
     sizes = [steps * (10 + rows[:, 0]).mean() for steps, rows in enumerate(trainer.discriminator.learner_rows, 1)]

@@ -11,7 +11,7 @@ import tempfile
 import numpy as np
 
 from irl_lib import load_expert_rollouts
-from irl_lib.algos import AIRL, BC, GAIL, BayesianGAIL, Curiosity, OptionGAN
+from irl_lib.algos import AIRL, BC, GAIL, SQIL, BayesianGAIL, Curiosity, IQLearn, OptionGAN
 from irl_lib.algos.core.assembly import Assembly
 from irl_lib.demos import bundled_demonstrations
 from irl_lib.nn import tensorflow
@@ -53,6 +53,8 @@ RUNS = {
             "discriminator": JUDGE,
         },
     ),
+    "sqil-td3": (1, SQIL, BOX, dict(SAMPLING, **REPLAY, algo="td3", batch_size=8, qf_hidden_sizes=3)),
+    "iq-sac": (2, IQLearn, BOX, dict(SAMPLING, **REPLAY, batch_size=8, qf_hidden_sizes=3)),
     "bc": (1, BC, BOX, dict(max_pathlength=10)),
     "curiosity-a3c": (
         2,

@@ -1,8 +1,10 @@
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 
+from irl_lib.envs.spaces import Space
 from irl_lib.samplers.replay import PrioritizedReplayPool, ReplayPool, SumTree, path_rows
 from irl_lib.state import restore, snapshot
 from tests.toys import POINT
@@ -92,3 +94,37 @@ def test_a_checkpoint_holds_the_filled_part_and_gives_the_same_future(rows):
         indices, weights = each.draw(np.random.default_rng(0), (2, 50), 0.5)
         futures.append((each.rows(indices), weights))
     np.testing.assert_equal(*futures)
+
+
+FRAME = gymnasium.spaces.Box(0, 255, (4, 4, 3), np.uint8)
+BOTH = gymnasium.spaces.Dict(arm=gymnasium.spaces.Box(-1, 1, (2,)), camera=FRAME, door=gymnasium.spaces.Discrete(2))
+
+
+def pool_with(space, *batches):
+    pool = ReplayPool(10, POINT._replace(observation=Space.of(space)))
+    for rows in batches:
+        others = {name: array[: len(rows)] for name, array in pool.arrays.items()}
+        pool.add({**others, "observations": rows, "next_observations": rows[::-1]})
+    return pool
+
+
+def check_holds(pool, space, rows):
+    loaded = pool_with(space)
+    loaded.set_state(pool.get_state())
+    for each in (pool, loaded):
+        np.testing.assert_equal(each.rows(np.arange(len(rows))[None])["observations"][0], rows)
+
+
+@pytest.mark.parametrize("space, size", [(FRAME, 48), (BOTH, 48 + 4 * 4)])
+def test_frames_stay_bytes_also_beside_other_numbers(space, size):
+    space.seed(0)
+    rows = np.array([Space.of(space).flatten_one(space.sample()) for _ in range(3)])
+    pool = pool_with(space, rows)
+    assert pool.get_state()["observations"].nbytes == pool.get_state()["next_observations"].nbytes == 3 * size
+    check_holds(pool, space, rows)
+
+
+@pytest.mark.parametrize("space, later", [(FRAME, 0.5), (BOTH, 0.5), (BOTH["arm"], 1.7e9 + 0.25)])
+def test_values_that_the_spaces_type_would_round_are_kept_whole(space, later):
+    batches = [np.full((2, Space.of(space).size), value) for value in (1.0, later)]
+    check_holds(pool_with(space, *batches), space, np.concatenate(batches))

@@ -354,7 +354,7 @@ class Algorithm(Model, Part):
         start, end = self._budget or (self.total_timesteps, np.inf)
         self.progress = (self.total_timesteps - start) / (end - start)
 
-    def record(
+    def record_iteration(
         self, stats: dict[str, Any], paths: Sequence[Path] = (), steps: int | None = None
     ) -> tuple[int, list[Path]]:
         """End an iteration: count its `steps`, by default those of `paths`, and log a row with `stats`.

@@ -14,6 +14,7 @@ from irl_lib.algos.imitation.head_start import HeadStart, Material
 from irl_lib.algos.imitation.imitator import MOST_STEPS
 from irl_lib.algos.imitation.judge import Judge, policy_with
 from irl_lib.algos.imitation.methods import OptionGAN
+from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
 from irl_lib.demos.endings import finished_episodes
 from irl_lib.demos.load import load_expert_rollouts
 from irl_lib.demos.transitions import Transitions, to_transitions
@@ -118,7 +119,7 @@ class HeadStartOptionGAN(OptionGAN):
         algo.begin_iteration()
         before, left = head_start.steps, algo.plan[1] - algo.total_timesteps if algo.plan else 0
         stats = head_start.step(left if left > 0 else np.inf)
-        return algo.record({**stats, "RecoveryTimesteps": head_start.steps}, steps=head_start.steps - before)
+        return algo.record_iteration({**stats, "RecoveryTimesteps": head_start.steps}, steps=head_start.steps - before)
 
     def _play(self) -> tuple[int, list[Path]]:
         """One iteration of the game.
@@ -157,6 +158,9 @@ class HeadStartOptionGAN(OptionGAN):
             if clone.get_state().keys() != untrained.keys():
                 algo.free_graphs()  # they hold the old units of the actions
             self._held, start = _HELD_ITERATIONS, "the nearest clone"
+            if isinstance(algo, OffPolicyAlgorithm):
+                algo.start_from_clone(_HELD_ITERATIONS)
+                self._held = 0
         self._keeper.allowance = judge.steps + _JUDGING_ALLOWANCE
         self._keeper.skip()
         self._gained_at, self._mark = algo.total_timesteps, judge.nearness

@@ -217,7 +217,7 @@ class Imitator(Trainer, CloningSettings):
         if not self._keeper or self._keeper.judge.nearness is None:
             return
         if self.steered_by_nearness and self._keeper.judge.steps > self._counted_judging:
-            self.algo.record({}, steps=0)
+            self.algo.record_iteration({}, steps=0)
         self.logger.take_row()
         self._report(self._keeper.judge)
 

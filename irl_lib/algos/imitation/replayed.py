@@ -8,10 +8,10 @@ import numpy as np
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.assembly import Assembly
+from irl_lib.algos.imitation.absorbing import early_ends
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
 from irl_lib.algos.rl.sac import SAC
-from irl_lib.demos.endings import ended_early
 from irl_lib.demos.transitions import Transitions, to_transitions
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Arrays
@@ -26,7 +26,8 @@ def pool_rows(paired: Transitions, every_step: Transitions, horizon: int) -> Arr
     episode's last step. If the episode ended there, nothing is bootstrapped from that state, so the step is kept.
     """
     assert paired.episodes is not None and paired.next_observations is not None and every_step.actions is not None
-    lengths, ended = every_step.episode_lengths, ended_early(every_step, horizon)
+    lengths = every_step.episode_lengths
+    ended = early_ends(lengths, every_step.terminated, every_step.truncated, horizon)
     counts = np.bincount(paired.episodes, minlength=len(lengths))
     timesteps = np.arange(len(paired.episodes)) - (np.cumsum(counts) - counts)[paired.episodes]
     unpaired = np.flatnonzero(ended & (counts < lengths))

@@ -31,6 +31,8 @@ class Supervised(Algorithm):
         self.samplers.submit(policy or self.policy, steps, whole_episodes)
         return self.samplers.collect()
 
+    record = Algorithm.record_iteration
+
     def fit(self, cloner: Any) -> tuple[int, list[Path]]:
         """An iteration that is one round of a `Cloner`, whose updates count as steps."""
         self.begin_iteration()

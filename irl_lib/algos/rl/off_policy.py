@@ -14,6 +14,7 @@ from irl_lib.algos.rl.clone_pull import ClonePull, pull_loss
 from irl_lib.algos.rl.critics import CriticActions, QNetwork
 from irl_lib.algos.rl.off_policy_epoch import OffPolicyEpochs
 from irl_lib.algos.rl.off_policy_imitation import learned_rewards
+from irl_lib.envs.spaces import as_rows
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import under_prefix, with_prefix
@@ -280,7 +281,7 @@ class OffPolicyAlgorithm(OffPolicyEpochs):
         zeros = np.zeros(shape, np.float32)
         rows = {name: np.concatenate([part.get(name, zeros) for part in parts], axis=1) for name in parts[-1]}
         rows = {name: values.reshape(-1, *values.shape[2:]) for name, values in rows.items()}
-        rows.update({name: np.asarray(rows[name], np.float32) for name in ("observations", "next_observations")})
+        rows.update({name: as_rows(rows[name]) for name in ("observations", "next_observations")})
         return rows, [indices for indices, _ in draws]
 
     def _report_errors(self, drawn: list[np.ndarray], errors: np.ndarray | None) -> None:

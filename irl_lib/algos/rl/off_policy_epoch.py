@@ -18,7 +18,7 @@ from irl_lib.nn.ops import NUMPY
 from irl_lib.runs.progress import Progress
 from irl_lib.samplers.exploration import STRATEGIES, ExplorationStrategy, Explorer
 from irl_lib.samplers.faults import check_rewards
-from irl_lib.samplers.paths import Path, concatenate, reported_rewards
+from irl_lib.samplers.paths import Path, complete_paths, concatenate, reported_rewards
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.samplers.replay import PrioritizedReplayPool, ReplayPool, path_rows
 from irl_lib.samplers.statistics import EpisodeTracker
@@ -198,7 +198,7 @@ class OffPolicyEpochs(Algorithm):
         train_steps = count(1).check("train_steps", train_steps)
         self._start_epoch()
         with one_blas_thread():
-            for batch in self._rounds() if paths is None else [paths]:
+            for batch in self._rounds() if paths is None else [complete_paths(paths, self.spaces)]:
                 batch = (paths_processor(batch) or batch) if paths_processor else batch
                 check_rewards(batch, self.iteration + 1)
                 self._store_round(batch)

@@ -7,6 +7,7 @@ from typing import Sequence
 import numpy as np
 
 from irl_lib.algos.core.reward_source import RewardSource
+from irl_lib.envs.spaces import as_rows
 from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.samplers.replay import ReplayPool
@@ -31,7 +32,7 @@ def _as_paths(rows: Arrays, with_rewards: bool) -> list[Path]:
     terminated = rows["terminated"]
     names = ["observations", "actions", "next_observations", "timesteps", *(["rewards"] if with_rewards else [])]
     ends = [*(np.flatnonzero(terminated[:-1]) + 1), len(terminated)]
-    rows = {**rows, **{name: np.asarray(rows[name], np.float32) for name in ("observations", "next_observations")}}
+    rows = {**rows, **{name: as_rows(rows[name]) for name in ("observations", "next_observations")}}
     return [
         {**{name: rows[name][start:end] for name in names}, "terminated": bool(terminated[end - 1])}
         for start, end in zip([0, *ends], ends)
