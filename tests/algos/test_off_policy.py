@@ -202,8 +202,8 @@ class Unbounded(Point):
     [
         (lambda: DDPG("CartPole-v1"), "need Box actions.*PPO"),
         (lambda: DDPG(Unbounded), "finite bounds"),
-        (lambda: DDPG(Point, GaussianMLPPolicy()), "Use a DeterministicMLPPolicy"),
-        (lambda: TRPO(Point, DeterministicMLPPolicy()), "Use DDPG"),
+        (lambda: DDPG(Point, GaussianMLPPolicy()), "Use DeterministicMLPPolicy"),
+        (lambda: TRPO(Point, DeterministicMLPPolicy()), "Use GaussianMLPPolicy"),
         (lambda: small_ddpg(replay_pool_size=19), r"replay_pool_size \(19\)"),
         (lambda: small_ddpg(prioritized_replay_alpha=1), "needs prioritized_replay=True"),
         (lambda: small_ddpg(target_network_update_freq=9), "needs soft_target=False"),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from irl_lib.algos.imitation.replayed import ReplayImitator
+from irl_lib.algos.rl.critics import CriticActions
 from irl_lib.algos.rl.sac import SAC
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
 from irl_lib.nn.params import under_prefix
+from irl_lib.policies.distributions import LOGITS
 from irl_lib.settings import positive
 
 _TEMPERATURE = 0.01
@@ -30,24 +32,52 @@ class IQLearn(ReplayImitator):
         if algo.prioritized_replay:
             raise UsageError("IQ-Learn's critics have no targets to miss, so leave out prioritized_replay.")
         algo.refuse_changed(["scale_reward"], "a reward, and IQ-Learn is given none")
+        if algo.temperature == 0:
+            raise UsageError("IQ-Learn's values are soft ones, so it needs a temperature above 0.")
         if algo.temperature is None:
-            algo.refuse_changed(
-                ["initial_temperature", "target_entropy"], "a tuned temperature, and that of IQ-Learn is fixed"
-            )
             algo.change_setting("temperature", _TEMPERATURE)
+            try:
+                algo.refuse_unused()
+            except UsageError as error:
+                raise UsageError(f"IQ-Learn has no tuned temperature, but {error}") from None
+        self._actions = CriticActions(algo.spaces.action)
         algo.add_weights("qf", self.qf_loss)
+        if self._actions.choices:
+            algo.add_weights("policy", self.loss)
+
+    def _values(self, critics: Arrays, policy: Arrays, inputs: Arrays) -> list[Array]:
+        """Each critic's (N,) soft values: α·log Σ exp(Q/α) over discrete actions, or else Q + αH under the policy."""
+        algo, ops = self.algo, TensorFlowOps()
+        if not self._actions.choices:
+            actions, entropy = algo.policy_actions(ops, policy, inputs, inputs["noise"])
+            return [q + algo.temperature * entropy for q in algo.critic_values(ops, critics, inputs, actions)]
+        values = []
+        for outputs in self._action_values(critics, inputs):
+            chances, entropy = self._actions.of_policy(ops, {LOGITS: ops.stop_gradient(outputs) / algo.temperature})
+            values.append(ops.sum(chances * outputs, 1) + algo.temperature * entropy)
+        return values
+
+    def _action_values(self, critics: Arrays, inputs: Arrays) -> list[Array]:
+        return [self.algo.qf.outputs(TensorFlowOps(), critics, name, inputs["observations"]) for name in ("q1", "q2")]
+
+    def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
+        """For discrete actions Q gives the policy, softmax(Q/α). This is the network's cross-entropy with that."""
+        ops, (first, second) = TensorFlowOps(), self._action_values(under_prefix("qf", batch), batch)
+        wanted = ops.exp(self._actions.log_chances(ops, (first + second) / (2 * self.algo.temperature)))
+        logs = self._actions.log_chances(ops, self.algo.policy.forward(ops, params, batch)[LOGITS])
+        loss = -ops.mean(ops.sum(wanted * logs, 1))
+        return loss, {"PolicyCrossEntropy": loss}
 
     def qf_loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """Σ over the critics of −mean r on the expert's rows + mean (V(s) − γV(s′)) + `reward_penalty`·mean r².
 
-        V(s′) comes from the target critics. Returns the loss and the values to log.
+        V(s′) is the lower of the target critics'. Returns the loss and the values to log.
         """
-        algo, ops, expert = self.algo, TensorFlowOps(), batch["expert"]
+        ops, expert = TensorFlowOps(), batch["expert"]
         targets, policy, following = (under_prefix(name, batch) for name in ("target_qf", "policy", "next"))
-        ahead = batch["discounts"] * algo.soft_values(targets, policy, following, algo.temperature)
-        actions, entropy = algo.policy_actions(ops, policy, batch, batch.get("noise"))
-        rewards = [q - ahead for q in algo.critic_values(ops, params, batch, batch["actions"])]
-        values = [q + algo.temperature * entropy for q in algo.critic_values(ops, params, batch, actions)]
+        ahead = batch["discounts"] * ops.minimum(*self._values(targets, policy, following))
+        rewards = [q - ahead for q in self.algo.critic_values(ops, params, batch, batch["actions"])]
+        values = self._values(params, policy, batch)
         loss = sum(
             ops.mean(value - ahead + self.reward_penalty * reward * reward) - _mean_where(expert, reward)
             for reward, value in zip(rewards, values)

@@ -36,6 +36,11 @@ class CriticActions:
         entries = zip((rows - self._space.low).T, self._space.choices)
         return np.hstack([NUMPY.one_hot(chosen, choices) for chosen, choices in entries])
 
+    def log_chances(self, ops: Ops, logits: Array) -> Array:
+        """(N, choices) logits of discrete actions -> log probabilities, which sum to 1 within each entry."""
+        ends = np.cumsum(self._space.choices).tolist()
+        return ops.concat([ops.log_softmax(logits[:, start:end]) for start, end in zip([0, *ends], ends)])
+
     def of_policy(self, ops: Ops, dist: Arrays, noise: Array = None) -> tuple[Array, Array]:
         """A policy's (N, size) actions and (N,) entropies, through both of which gradients pass.
 
@@ -44,8 +49,7 @@ class CriticActions:
         noiseless action, and the entropy is 0.
         """
         if not self._range:
-            ends = np.cumsum(self._space.choices).tolist()
-            logs = ops.concat([ops.log_softmax(dist[LOGITS][:, start:end]) for start, end in zip([0, *ends], ends)])
+            logs = self.log_chances(ops, dist[LOGITS])
             return ops.exp(logs), -ops.sum(ops.exp(logs) * logs, 1)
         if noise is None:
             return self._range.to_unit(dist[MU]), ops.zeros_like(dist[MU][:, 0])
@@ -77,14 +81,18 @@ class QNetwork:
 
     def __call__(self, ops: Ops, params: Arrays, name: str, observations: Array, actions: Array) -> Array:
         """(N,) values."""
-        x = observations if self._discrete else ops.concat([observations, actions])
+        if self._discrete:
+            return ops.sum(self.outputs(ops, params, name, observations) * actions, 1)
+        return ops.reshape(self.outputs(ops, params, name, ops.concat([observations, actions])), (-1,))
+
+    def outputs(self, ops: Ops, params: Arrays, name: str, x: Array) -> Array:
+        """(N, inputs) -> (N, 1), or for discrete actions the (N, choices) values of them all."""
         for index in range(len(self._widths) - 2):
             x = dense(params, f"{name}/{index}", x)
             if self._layer_norm:
                 x = x * (1 / ops.sqrt(ops.mean(x * x, 1) + 1e-5))[:, None]
             x = ops.relu(x)
-        outputs = dense(params, f"{name}/out", x)
-        return ops.sum(outputs * actions, 1) if self._discrete else ops.reshape(outputs, (-1,))
+        return dense(params, f"{name}/out", x)
 
 
 class LoggedCritic:
