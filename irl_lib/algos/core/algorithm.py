@@ -112,9 +112,7 @@ class Algorithm(Model, Part):
     step_timeout: float | None = optional(
         positive(None, doc="Seconds after which a sampler that hangs ends the run. None waits for ever.")
     )
-    max_restarts: int = count(
-        3, least=0, doc="How often a sampler that dies is replaced before the run fails."
-    )
+    max_restarts: int = count(3, least=0, doc="How often a sampler that dies is replaced before the run fails.")
     log_info: tuple[str, ...] = names(
         doc="Numbers in the environment's `info` to log, each as its mean over steps and over episodes' last steps."
     )
