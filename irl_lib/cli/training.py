@@ -71,7 +71,8 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError(f"Name an environment, as in: irl-lib {args.command} CartPole-v1")
     method = _method(args, config.get("method"))
     if config and config.get("method") != method:
-        commands = {None: "train", **{name: f"train {flag}" for name, flag in _TRAIN_FLAGS.items()}}
+        commands: dict[str | None, str] = {name: f"train {flag}" for name, flag in _TRAIN_FLAGS.items()}
+        commands[None] = "train"
         made_by = commands.get(config.get("method"), f"imitate --method {config.get('method')}")
         raise UsageError(f"{args.config} holds the settings of 'irl-lib {made_by}', and fits no other command.")
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)

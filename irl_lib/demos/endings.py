@@ -24,7 +24,8 @@ def early_ends(lengths: np.ndarray, terminated: np.ndarray, truncated: np.ndarra
 
 def ended_early(demos: Transitions, horizon: int) -> np.ndarray:
     """`early_ends` for each episode of `demos`."""
-    return early_ends(*map(np.asarray, (demos.episode_lengths, demos.terminated, demos.truncated)), horizon)
+    lengths, terminated, truncated = map(np.asarray, (demos.episode_lengths, demos.terminated, demos.truncated))
+    return early_ends(lengths, terminated, truncated, horizon)
 
 
 def expert_finishes(demos: Transitions, horizon: int) -> bool:

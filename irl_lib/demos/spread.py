@@ -29,5 +29,5 @@ def excess(rows: np.ndarray) -> int:
 
 def states_by_episode(demos: Transitions) -> dict[int, np.ndarray]:
     """Each episode's observations, by its number."""
-    numbers, starts = np.unique(demos.episodes, return_index=True)
+    numbers, starts = np.unique(np.asarray(demos.episodes), return_index=True)
     return dict(zip(numbers.tolist(), np.split(demos.observations, starts[1:])))

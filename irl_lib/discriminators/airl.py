@@ -136,9 +136,8 @@ class AIRLDiscriminator(MLPDiscriminator):
         self._steps_taken += 1
         new = self._rng.choice(learner, math.ceil(self.earlier_rows / self._steps_taken**_EARLINESS))
         kept = self._rng.permutation(self.earlier_rows)[len(new) :]
-        self._earlier = {
-            name: np.concatenate([self._earlier.get(name, values)[kept], values[new]]) for name, values in rows.items()
-        }
+        earlier = self._earlier or rows
+        self._earlier = {name: np.concatenate([earlier[name][kept], values[new]]) for name, values in rows.items()}
 
     def get_reward(
         self, observations: Any, actions: Any = None, next_observations: Any = None, log_probs: Any = None

@@ -44,8 +44,8 @@ class Env:
         if seed is not None and self._reset_takes_seed:
             result = self.raw.reset(seed=seed)
         else:
-            seeder = None if seed is None else _seed_method(self.raw)
-            if seeder:
+            seeder = _seed_method(self.raw)
+            if seeder and seed is not None:
                 seeder(seed)
             result = self.raw.reset()
         return result[0] if self._has_info(result) else result

@@ -178,7 +178,7 @@ def _simulator_state(env: Env) -> np.ndarray:
     simulator = _simulator(env)
     if _is_mujoco(simulator):
         return np.concatenate([simulator.data.qpos, simulator.data.qvel])
-    state = getattr(simulator, "state", None)
+    state: Any = getattr(simulator, "state", None)
     is_vector = np.iterable(state) and isinstance(state, (np.ndarray, tuple, list))
     return np.array(state if is_vector and all(isinstance(entry, numbers.Real) for entry in state) else [], float)
 

@@ -103,7 +103,7 @@ class Vector:
         truncated = (truncated | (timesteps >= self.spaces.max_pathlength)) & counted & ~terminated
         ended = terminated | truncated | (counted & (timesteps == cuts))
         infos = self._infos(info, (*self._info_keys, *info_keys), done)
-        for index in np.flatnonzero(counted) if infos else ():
+        for index in np.flatnonzero(counted).tolist() if infos else ():
             self.success[index] = success_so_far(self.success[index], infos[index])
         endings = {}
         for index in np.flatnonzero(ended).tolist():
@@ -145,8 +145,9 @@ class Vector:
         if final is None and not any(key in info for key in keys):
             return []
         infos = [_entries(info, keys, index) for index in range(self.width)]
-        for index in np.flatnonzero(done) if final is not None else ():
-            infos[index] = _entries(final, keys, index) if isinstance(final, dict) else final[index]
+        if final is not None:
+            for index in np.flatnonzero(done).tolist():
+                infos[index] = _entries(final, keys, index) if isinstance(final, dict) else final[index]
         return infos
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ class RunningMeanStd:
 
     def __init__(self, shape: int | tuple[int, ...] = (), clip: float = 5.0, min_std: Array = None) -> None:
         self.clip = clip
-        self.min_std: Array = _USUAL_FLOOR if min_std is None else min_std
+        self.min_std = _USUAL_FLOOR if min_std is None else min_std
         self._floor_follows_data = min_std is None
         self.set_state({"count": np.zeros(()), "mean": np.zeros(shape), "var": np.ones(shape)})
 
@@ -46,8 +46,11 @@ class RunningMeanStd:
         floor = self._floor_for(np.asarray(rows, np.float64))
         mean, var = rows.mean(axis=0, dtype=float), rows.var(axis=0, dtype=float)
         # Nothing is learned about a constant column, so it must not be blown up when it does move.
-        var = np.where(var > floor.get("floor", self.min_std) ** 2, var, 1.0)
+        var = np.where(var > self._least_std(floor) ** 2, var, 1.0)
         self.set_state({"count": _FROZEN_COUNT, "mean": mean, "var": var, **floor})
+
+    def _least_std(self, state: Arrays) -> Array:
+        return state.get("floor", self.min_std)
 
     def _floor_for(self, rows: np.ndarray) -> Arrays:
         """The state's entry `floor`, if any column needs a lower one than usual."""
@@ -69,4 +72,4 @@ class RunningMeanStd:
         self._own_floor = {"floor": state["floor"]} if "floor" in state else {}
         far = np.abs(self._mean).max(initial=0) > _LARGEST_FLOAT32_MEAN
         self.mean = np.asarray(self._mean, np.float64 if far else np.float32)
-        self.std = np.maximum(np.sqrt(self.var), state.get("floor", self.min_std)).astype(np.float32)
+        self.std = np.maximum(np.sqrt(self.var), self._least_std(state)).astype(np.float32)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 
@@ -12,7 +14,7 @@ class RMSProp:
 
     def __init__(self) -> None:
         # It holds s + ε. Where the gradient is always zero, s alone would decay into slow subnormal numbers.
-        self._squares: np.ndarray | None = None
+        self._squares: Any = None
 
     def step(self, gradient: np.ndarray, learning_rate: float, decay: float, epsilon: float) -> np.ndarray:
         """Take in a gradient, and return what to subtract from the weights."""

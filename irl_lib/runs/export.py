@@ -78,10 +78,12 @@ def _trace(onnx: Any, policy: Policy) -> Any:
     traced: Any = copy.deepcopy(policy)
     traced.evaluate_inputs = lambda given: traced.forward(OnnxOps(), traced.params, given)
     if policy.chooses_options:
-        traced.heads = lambda _, params, rows: policy.heads(OnnxOps(), params, rows)
+        heads = traced.heads
+        traced.heads = lambda _, params, rows: heads(OnnxOps(), params, rows)
     with np.errstate(all="ignore"):
         actions, _, next_memory = traced.step(inputs[0], memory, None)
-        actions = NUMPY.clip(actions.reshape(ROWS, -1).astype(np.float32), *np.float32([space.low, space.high]))
+        low, high = np.array([space.low, space.high], np.float32)
+        actions = NUMPY.clip(actions.reshape(ROWS, -1).astype(np.float32), low, high)
     actions = actions if space.dtype.kind == "f" else np.rint(actions)
     outputs = {"actions": actions.astype(space.dtype).reshape(ROWS, *space.shape)}
     if policy.memory_size:
@@ -97,9 +99,8 @@ def _trace(onnx: Any, policy: Policy) -> Any:
             needed.update(node.input)
             nodes.append(node)
     constants = [constant for constant in graph.constants if constant.name in needed]
-    if any(constant.dims[:1] == [ROWS] and len(constant.dims) > 1 for constant in constants) and ROWS not in _widths(
-        policy
-    ):
+    has_batch_rows = any(constant.dims[:1] == [ROWS] and len(constant.dims) > 1 for constant in constants)
+    if has_batch_rows and ROWS not in _widths(policy):
         raise UsageError("The policy makes an array with a row for each observation. Use ops.zeros_like for that.")
     whole = onnx.helper.make_graph(
         nodes[::-1],

@@ -223,7 +223,7 @@ class VectorRollout(Rollout):
         batch.rewards = list(np.array(rewards).T)
         if whole_episodes:
             return None  # the copies that finished first have run on unseen
-        for index in np.flatnonzero(starts < t):
+        for index in np.flatnonzero(starts < t).tolist():
             ending = observations[index], memory[index], False, False, vector.success[index]
             batch.pieces[index].append(Piece(starts[index], t, vector.timesteps[index], *ending))
         return observations
@@ -256,7 +256,7 @@ class Batch:
             for piece in self.pieces[index]:
                 span = slice(piece.start, piece.end)
                 rows = index, span
-                path = {
+                path: Path = {
                     "observations": observations[rows],
                     "next_observations": np.concatenate([observations[rows][1:], piece.last_observation[None]]),
                     "actions": actions[rows],

@@ -83,7 +83,8 @@ class Cloner:
         space = policy.spaces.action
         if demos is None:
             no_rows = np.zeros((0, policy.spaces.observation.size), policy.row_dtype)
-            demos = Transitions(no_rows, None, np.zeros((0, space.low.size), space.dtype), *[np.zeros(0)] * 3, None, [])
+            none = np.zeros(0)
+            demos = Transitions(no_rows, None, np.zeros((0, space.low.size), space.dtype), none, none, none, None, [])
         self._box = space.kind == "Box"
         if not self._box:
             settings.refuse_changed(["clone_min_std"], f"Box actions, and the environment has {space}")

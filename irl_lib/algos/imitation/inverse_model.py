@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def explore(
             if setter and starts is not None:
                 showing, before = before, starts[rng.integers(len(starts))]
                 setter.put(env, setter.aim(env, before, showing))
-        usual = policy and policy.distribution.mode(policy.dist_info(before[None].astype(policy.row_dtype))).ravel()
+        usual: Any = policy and policy.distribution.mode(policy.dist_info(before[None].astype(policy.row_dtype))).ravel()
         if space.kind == "Box":
             action = (units.centre if usual is None else np.clip(usual, space.low, space.high)) + noise[step]
         else:
@@ -69,7 +69,7 @@ def explore(
         after = flatten(observation)
         taken.append((before, np.ravel(action), after))
         ended = terminated or truncated or not np.isfinite(after).all()
-        before, ended = after, ended or (setter and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
+        before, ended = after, ended or (setter is not None and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
     columns = zip(_COLUMNS, zip(*taken))
     return {name: np.nan_to_num(as_rows(values), posinf=0, neginf=0) for name, values in columns}
 
@@ -84,7 +84,7 @@ class InverseModel:
         self._space, self._rng = space, rng
         self._most_rows = max(_MOST_NUMBERS // demos.observations.shape[1], _BATCH_SIZE)
         rows = np.sort(rng.permutation(len(demos.observations))[: min(_MOST_EXPERT_ROWS, self._most_rows)])
-        self._before, self._after = demos.observations[rows], demos.next_observations[rows]
+        self._before, self._after = as_rows(demos.observations[rows]), as_rows(demos.next_observations[rows])
         pairs = np.hstack([self._before, self._after - self._before])
         self._mean, self._std = pairs.mean(axis=0), deviations(pairs).astype(np.float32)
         self._state_std = self._std[: self._before.shape[1]]
@@ -117,7 +117,8 @@ class InverseModel:
                 steps=-(-steps // len(policies)),
                 units=self.units,
                 seed=int(self._rng.integers(2**31)),
-                **({"setter": setter, "starts": starts} if setter and not index else {}),
+                setter=None if index else setter,
+                starts=starts if setter and not index else None,
             )
             for index, policy in enumerate(policies)
         ]

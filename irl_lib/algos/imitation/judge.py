@@ -165,8 +165,8 @@ class Judge:
         if start >= stop:
             return []
         shares = np.array_split(self._seeds[start:stop], min(stop - start, _MOST_JOBS))
-        how = {"policy": policy, "horizon": self._nearness.horizon, "project": self._nearness.project}
-        results = self._run_jobs([functools.partial(play, seeds=seeds.tolist(), **how) for seeds in shares])
+        job = functools.partial(play, policy=policy, horizon=self._nearness.horizon, project=self._nearness.project)
+        results = self._run_jobs([functools.partial(job, seeds=seeds.tolist()) for seeds in shares])
         traces = [trace for result in results for trace in result]
         self.steps += sum(trace.values.shape[1] for trace in traces)
         return traces

@@ -11,7 +11,7 @@ from irl_lib.algos.imitation.labels import Labels, Units, snapped
 from irl_lib.demos.transitions import Transitions
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.resets import StateSetter
-from irl_lib.envs.spaces import Space
+from irl_lib.envs.spaces import Space, as_rows
 
 # A miss is the root mean square of how far a step lands from the demonstrated one, in units of the expert's usual
 # change in a step. Sizes of actions are shares of half the action space's width.
@@ -40,8 +40,8 @@ def recovery_jobs(
     demos: Transitions, setter: StateSetter, most_steps: int, rng: np.random.Generator
 ) -> list[Callable[[Env], Solved]]:
     """Jobs for the samplers, each for one stretch of an episode, which together take about `most_steps` at most."""
-    assert demos.next_observations is not None
-    changes = (demos.next_observations - demos.observations)[:, setter.columns]
+    assert demos.next_observations is not None and demos.episodes is not None
+    changes = as_rows(demos.next_observations[:, setter.columns]) - demos.observations[:, setter.columns]
     scale = np.sqrt(changes.var(axis=0, dtype=float) + 1e-4 * changes.mean(axis=0, dtype=float) ** 2)
     scale = np.where(scale > 0, scale, scale.max() or 1.0)
     episodes = np.split(np.arange(len(changes)), np.flatnonzero(np.diff(demos.episodes)) + 1)
@@ -58,7 +58,7 @@ def recovery_jobs(
             _solve_stretch,
             setter=setter,
             rows=rows,
-            pairs=np.stack([demos.observations[rows], demos.next_observations[rows]], axis=1),
+            pairs=as_rows(np.stack([demos.observations[rows], demos.next_observations[rows]], axis=1)),
             scale=scale,
             most_steps=steps_per_row * len(rows),
             seed=int(rng.integers(2**31)),

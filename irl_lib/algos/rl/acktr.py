@@ -230,7 +230,7 @@ class ACKTR(ActorCriticAlgorithm):
 
     def make_part(self, part: str, part_class: Any, **settings: Any) -> Any:
         if part == "policy":
-            named_class, policy_kwargs = self._wanted_policy
+            named_class, policy_kwargs = vars(self)["_wanted_policy"]
             part_class, settings = named_class or part_class, {**policy_kwargs, **settings}
         return super().make_part(part, part_class, **settings)
 
