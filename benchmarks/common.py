@@ -33,6 +33,14 @@ TASKS = {
 }
 
 
+def states_only(file: pathlib.Path) -> list[dict[str, Any]]:
+    """A file's episodes without their actions and rewards."""
+    from irl_lib import load_expert_rollouts
+
+    paths = load_expert_rollouts(file)
+    return [{name: path[name] for name in path if name not in ("actions", "rewards")} for path in paths]
+
+
 def table_parser(description: str, results: str, seeds: int) -> argparse.ArgumentParser:
     """The flags of a script that fills a table by `run_missing`."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)

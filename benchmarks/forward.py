@@ -28,6 +28,9 @@ CELLS = {
     ("ppoc", "HalfCheetah-v5"): (1_000_000, 1500),
     ("ddpg", "Pendulum-v1"): (20_000, -200),
     ("ddpg", "HalfCheetah-v5"): (200_000, 5000),
+    ("td3", "Pendulum-v1"): (20_000, -200),
+    ("sac", "Pendulum-v1"): (15_000, -200),
+    ("sac", "CartPole-v1"): (30_000, 475),
     ("a3c", "CartPole-v1"): (500_000, 475),
 }
 

@@ -1,4 +1,6 @@
-"""Steps per second on Hopper-v5 after a warm-up, with the networks, batches and update counts of the peers' script.
+"""Steps per second after a warm-up, with the networks, batches and update counts of the peers' script.
+
+SAC runs on Pendulum-v1, and the others on Hopper-v5.
 
 python benchmarks/learner_speed.py --peer PEER_PYTHON PEER_SCRIPT      run it when nothing else runs
 """
@@ -22,6 +24,7 @@ RACES: dict[str, Any] = {
     "PPO": ({**_BATCH, "optim_batchsize": 64, "value_function.batch_size": 64}, 4096, 40960, ["sb3", "sbx"]),
     "TRPO": ({**_BATCH, "cg_iters": 15, "fisher_stride": 1, "value_function.batch_size": 128}, 4096, 40960, ["sb3"]),
     "DDPG": ({**_ONE_CRITIC, **_WIDE, "min_pool_size": 500, "eval_samples": 0}, 1000, 3000, ["sb3", "sbx"]),
+    "SAC": ({**_WIDE, "qf_layer_norm": False, "min_pool_size": 500, "eval_samples": 0}, 1000, 3000, ["sb3", "sbx"]),
 }
 
 
@@ -30,7 +33,9 @@ def ours(name: str) -> None:
     from irl_lib.algos.core.assembly import Assembly
 
     settings, warm, timed, _ = RACES[name]
-    with Assembly("Hopper-v5", {"algo": name.lower(), **settings}).make_algo() as model:
+    with Assembly(
+        "Pendulum-v1" if name == "SAC" else "Hopper-v5", {"algo": name.lower(), **settings}
+    ).make_algo() as model:
         model.learn(warm, progress=False)
         start = time.perf_counter()
         model.learn(timed, progress=False)

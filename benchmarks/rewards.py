@@ -1,4 +1,4 @@
-"""Bayesian GAIL, AIRL, cloning and curiosity, with the default settings. An interrupted run goes on where it stopped.
+"""The other methods, with the default settings. An interrupted run goes on where it stopped.
 
 python benchmarks/rewards.py                     # every job but the timing
 python benchmarks/rewards.py particles --jobs 1  # with nothing else running
@@ -19,15 +19,28 @@ from common import DEMOS, TASKS, print_row, read_results, run_missing, table_par
 from scipy.special import logsumexp
 
 from irl_lib import load_expert_rollouts
-from irl_lib.algos import AIRL, BC, BayesianGAIL, Curiosity, OptionGAN
+from irl_lib.algos import AIRL, BC, SAC, SQIL, BayesianGAIL, Curiosity, DAgger, IQLearn, OptionGAN
 from irl_lib.demos import record_rollouts
 
 
-def imitate(method: Any, env: str, steps: int, seed: int, **settings: Any) -> dict[str, Any]:
-    with method(env, load_expert_rollouts(DEMOS / TASKS[env].demos), seed=seed, workers=0, **settings) as model:
+def imitate(
+    method: Any, env: str, steps: int, seed: int, episodes: int | None = None, **settings: Any
+) -> dict[str, Any]:
+    experts = load_expert_rollouts(DEMOS / TASKS[env].demos, num_expert_rollouts=episodes)
+    with method(env, experts, seed=seed, workers=0, **settings) as model:
         model.learn(steps, progress=False)
         result = {"steps": model.algo.total_timesteps, "expert": round(model.expert_return, 1)}
-        return {**result, "return": round(model.evaluate()["mean_return"], 1)}
+        return {**result, "return": round(model.evaluate(TASKS[env].episodes)["mean_return"], 1)}
+
+
+def ask_expert(seed: int, env: str = "Pendulum-v1", steps: int = 10_000) -> dict[str, Any]:
+    """DAgger with no demonstrations. The expert is a SAC policy."""
+    with SAC(env, seed=seed + 100, eval_samples=0) as expert:
+        expert.learn(steps, progress=False)
+    with DAgger(env, expert=expert.policy, seed=seed, workers=0) as model:
+        model.learn(steps, progress=False)
+        returns = [round(each.evaluate(TASKS[env].episodes)["mean_return"], 1) for each in (expert, model)]
+    return {"steps": steps, "expert": returns[0], "return": returns[1]}
 
 
 class Grid(gymnasium.Env):
@@ -116,6 +129,9 @@ JOBS: dict[str, Callable[[int], dict[str, Any]]] = {
     **{f"bc-{env}": _imitation(BC, f"{env}-v4", 400_000) for env in ("Hopper", "HalfCheetah", "Walker2d")},
     **{f"warm-{k}k": _imitation(OptionGAN, "Hopper-v4", 1000 * k, warm_start=True) for k in (48, 100)},
     **{f"cold-{k}k": _imitation(OptionGAN, "Hopper-v4", 1000 * k) for k in (100, 200)},
+    "sqil-Pendulum": _imitation(SQIL, "Pendulum-v1", 30_000),
+    "iq-CartPole": _imitation(IQLearn, "CartPole-v1", 20_000, episodes=2),
+    "dagger-Pendulum": ask_expert,
     "curiosity-MountainCar": explore,
     "airl-grid": recover_reward,
     "bgail-CartPole": _imitation(BayesianGAIL, "CartPole-v1", 100_000),

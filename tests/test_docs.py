@@ -37,11 +37,25 @@ def test_every_link_leads_somewhere():
         "docs/tensorflow.md",
         "docs/extending.md",
         "docs/rewards.md",
+        "docs/off-policy.md",
     ],
 )
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    names = run_snippets(page)
+    assert (names.get("model") or names["trainer"]).history
+
+
+def run_snippets(page):
     names = {"__name__": __name__}
     for snippet in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
         exec(snippet.replace("100_000", "1"), names)
-    assert (names.get("model") or names["trainer"]).history
+    return names
+
+
+def test_the_tutorial_gives_a_policy_a_reward_and_a_subclass(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_snippets("docs/tutorial.md")
+    assert names["model"].evaluate()["mean_return"] > -20
+    assert names["reward"]([0.0, 0.0]) > names["reward"]([2.0, 0.0]) + 0.3
+    assert "Effort" in names["gentle"].history[-1]

@@ -21,7 +21,9 @@ _TRAIN_FLAGS = {CURIOSITY: "--curiosity", FIXED_REWARD: "--reward RUN"}
 def _add_common(parser: argparse.ArgumentParser, usual_steps: str = f"{DEFAULT_STEPS:,}") -> None:
     add = parser.add_argument
     add("env", nargs="?", metavar="ENV", help="an id such as Hopper-v5, or module:Id")
-    add("--algo", help="the learner: trpo (the default), ppo, acktr, ddpg, a3c, ppoc, or an imported subclass")
+    add(
+        "--algo", help="the learner: trpo (the default), ppo, acktr, ddpg, td3, sac, a3c, ppoc, or an imported subclass"
+    )
     add("--steps", type=whole_number, metavar="N", help=f"environment steps (default: {usual_steps})")
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--seed", type=whole_number, metavar="S", help="default: 0")
@@ -48,7 +50,8 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--demos", nargs="+", metavar="PATH", help="demonstrations (default: the bundled ones)")
     parser.add_argument(
         "--method",
-        help="optiongan, gail, bgail, airl, bc, bco, or an imported subclass (default: optiongan with a head start)",
+        help="optiongan, gail, bgail, airl, bc, bco, sqil, iq, dagger, or an imported subclass "
+        "(default: optiongan with a head start)",
     )
     parser.add_argument("--ignore-actions", action="store_true", help="do not use the demonstrations' own actions")
     parser.add_argument("--no-resets", action="store_true", help="never put the simulator into a demonstrated state")

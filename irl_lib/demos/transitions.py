@@ -9,7 +9,7 @@ import numpy as np
 from irl_lib.demos import nests
 from irl_lib.demos.layouts import check_paths
 from irl_lib.demos.paths import Path, episode_length, mean_return, naming, successors
-from irl_lib.envs.spaces import Space, Spaces
+from irl_lib.envs.spaces import Space, Spaces, row_dtype_for
 from irl_lib.errors import DemonstrationError
 
 # Simulators overshoot their stated bounds a little, so only this share of the range beyond them counts as far.
@@ -17,7 +17,7 @@ _FAR = 0.1
 
 
 class Transitions(NamedTuple):
-    """The expert's steps as rows, then facts about each episode."""
+    """The expert's steps as rows, then facts about each episode. Observations that are only images are bytes."""
 
     observations: np.ndarray
     next_observations: np.ndarray | None
@@ -102,7 +102,9 @@ def _flatten(observations: Any, space: Space) -> np.ndarray:
         rows = space.flatten(_in_space(observations, space, "observations"))
     if not np.isfinite(rows).all():
         raise DemonstrationError("the observations hold values too large for float32.")
-    return rows
+    # Frames stay bytes, unless they have been scaled or blurred.
+    frames = rows.astype(np.uint8) if row_dtype_for(space) is np.uint8 else None
+    return frames if frames is not None and np.array_equal(frames, rows) else rows
 
 
 def _in_space(column: Any, space: Space, name: str) -> Any:

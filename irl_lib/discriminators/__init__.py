@@ -3,6 +3,7 @@
 from irl_lib.discriminators.airl import AIRLDiscriminator
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor
 from irl_lib.discriminators.bayesian import TransitionClassifier, build_classifier
+from irl_lib.discriminators.convolutional import ConvolutionalDiscriminator, OptionatedConvolutionalDiscriminator
 from irl_lib.discriminators.curiosity import ForwardModel
 from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.discriminators.optionated import OptionatedMLPDiscriminator
@@ -10,9 +11,11 @@ from irl_lib.discriminators.ranked import RankedReward
 
 __all__ = [
     "AIRLDiscriminator",
+    "ConvolutionalDiscriminator",
     "Discriminator",
     "ForwardModel",
     "MLPDiscriminator",
+    "OptionatedConvolutionalDiscriminator",
     "OptionatedMLPDiscriminator",
     "RankedReward",
     "TransitionClassifier",

@@ -142,10 +142,11 @@ class MLPDiscriminator(NetworkDiscriminator):
         self._adam = MinibatchAdam(self.loss, self.compile, self.xla)
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
-        return init_mlp(rng, "logit", [self.input_size, *self.hidden_sizes, 1], self.initializer)
+        widths = [self._encoded_size, *self.hidden_sizes, 1]
+        return {**self._init_encoder(rng), **init_mlp(rng, "logit", widths, self.initializer)}
 
     def logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
-        return mlp(ops, params, "logit", inputs, self.activation)[:, 0]
+        return mlp(ops, params, "logit", self._encode(ops, params, inputs), self.activation)[:, 0]
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
         """The loss and the values to log, as tensors.

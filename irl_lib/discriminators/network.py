@@ -123,6 +123,17 @@ class NetworkDiscriminator(Discriminator):
         """The first weights, by name, apart from those that `logits` asks TensorFlow for."""
         return self._no_params()
 
+    # A discriminator for images replaces these three, to put convolutions before the dense layers.
+    @property
+    def _encoded_size(self) -> int:
+        return self.input_size
+
+    def _init_encoder(self, rng: np.random.Generator) -> Arrays:
+        return {}
+
+    def _encode(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        return inputs
+
     def _run_once(self) -> None:
         self.logits(NUMPY, self.params, np.zeros((2, self.input_size), np.float32))
 
@@ -205,7 +216,7 @@ class NetworkDiscriminator(Discriminator):
             mean = features[expert].mean(axis=0, dtype=float)
             self.filter.set_state({"count": len(expert), "mean": mean, "var": np.where(var > 0, var, 1.0)})
 
-    def _set_filter_columns(self, columns: slice, mean: Any, var: Any) -> None:
+    def _set_filter_columns(self, columns: slice | np.ndarray, mean: Any, var: Any) -> None:
         state = {name: np.array(values) for name, values in self.filter.get_state().items()}
         state["mean"][columns], state["var"][columns] = mean, var
         self.filter.set_state(state)

@@ -105,10 +105,11 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
         widths = [self.spaces.observation.size, *self.gate_hidden_sizes, self.num_options]
-        return {**self._init_options(rng, range(self.num_options)), **init_mlp(rng, "gate", widths, self.initializer)}
+        options = {**self._init_encoder(rng), **self._init_options(rng, range(self.num_options))}
+        return {**options, **init_mlp(rng, "gate", widths, self.initializer)}
 
     def _init_options(self, rng: np.random.Generator, options: range) -> Arrays:
-        widths = [self.input_size, *self.hidden_sizes, 1]
+        widths = [self._encoded_size, *self.hidden_sizes, 1]
         return init_options(rng, options, widths, self.use_shared_layer, self.initializer)
 
     def gate_logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
@@ -117,7 +118,8 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
 
     def option_logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
         """Filtered rows -> (N, K) logits of the options."""
-        outputs = option_outputs(ops, params, inputs, self.activation, self.num_options, self.frozen_options)
+        features = self._encode(ops, params, inputs)
+        outputs = option_outputs(ops, params, features, self.activation, self.num_options, self.frozen_options)
         return ops.reshape(outputs, (-1, self.num_options))
 
     def logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:

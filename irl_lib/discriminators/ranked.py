@@ -7,7 +7,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from irl_lib.discriminators.base import Discriminator, absorbed_steps, row_names
-from irl_lib.envs.spaces import Spaces
+from irl_lib.envs.spaces import Spaces, as_rows
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
@@ -60,6 +60,7 @@ class RankedReward(Discriminator):
         self._rng = rng
 
     def _features(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
+        observations = as_rows(observations)
         parts = [observations]
         if self.needs_actions:
             parts.append(self.spaces.action.flatten(self.spaces.action.clip(actions)))

@@ -170,6 +170,18 @@ class Space:
         return f"{self.kind}({', '.join(map(str, self.choices if self.categorical else self.shape))})"
 
 
+def is_image(space: Space) -> bool:
+    """Whether the values are frames or stacks of frames: bytes from 0 to 255, on two to four axes."""
+    return space.kind == "Box" and space.dtype == np.uint8 and 2 <= len(space.shape) <= 4 and space.high.max() == 255
+
+
+def row_dtype_for(space: Space) -> Any:
+    """Bytes if every part of the space is an image, else float32, since a flat row has only one type."""
+    if space.parts:
+        return np.uint8 if all(row_dtype_for(part) is np.uint8 for part in space.parts.values()) else np.float32
+    return np.uint8 if is_image(space) else np.float32
+
+
 class Spaces(NamedTuple):
     """All that a network needs to know of an environment."""
 

@@ -14,6 +14,7 @@ from irl_lib.policies.convolutional import (
 from irl_lib.policies.deterministic import DeterministicMLPPolicy, GatedDeterministicMLPPolicy
 from irl_lib.policies.gated import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy
 from irl_lib.policies.kfac_value import KfacValueFunction
+from irl_lib.policies.mixture import ConvolutionalMixturePolicy, MixturePolicy
 from irl_lib.policies.mlp import CategoricalMLPPolicy, GaussianMLPPolicy
 from irl_lib.policies.option_critic import CategoricalOptionPolicy, GaussianOptionPolicy
 from irl_lib.policies.recurrent import ConvolutionalLSTMPolicy, LSTMPolicy, StackedGaussianMLPPolicy
@@ -27,6 +28,7 @@ __all__ = [
     "ConvolutionalCategoricalOptionPolicy",
     "ConvolutionalGaussianOptionPolicy",
     "ConvolutionalLSTMPolicy",
+    "ConvolutionalMixturePolicy",
     "ConvolutionalPolicy",
     "ConvolutionalValueFunction",
     "DeterministicMLPPolicy",
@@ -43,6 +45,7 @@ __all__ = [
     "LinearVF",
     "MLPConstrainedValueFunction",
     "MLPValueFunction",
+    "MixturePolicy",
     "Policy",
     "SquashedGaussianMLPPolicy",
     "StackedGaussianMLPPolicy",

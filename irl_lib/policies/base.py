@@ -91,7 +91,10 @@ class Policy(Part, Network):
 
     def inputs(self, observations: np.ndarray) -> Arrays:
         """What `forward` sees of flat observations. No gradient passes through here."""
-        return {"observations": self.ob_rms(observations) if self.ob_rms else observations}
+        if self.ob_rms:
+            return {"observations": self.ob_rms(observations)}
+        is_bytes = getattr(observations, "dtype", None) == np.uint8
+        return {"observations": observations.astype(np.float32) if is_bytes else observations}
 
     def replay_inputs(self, paths: list[dict[str, Any]], n_steps: int) -> Arrays:
         """What `forward` sees of all steps of the paths. A gradient may pass through a memory for `n_steps` steps."""

@@ -6,14 +6,14 @@ from typing import Sequence
 
 import numpy as np
 
-from irl_lib.envs.spaces import Spaces
+from irl_lib.envs.spaces import Spaces, row_dtype_for
+from irl_lib.envs.spaces import is_image as is_image
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import Array, Arrays, Ops
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.policies.actor_critic import ActorCriticPolicy, trunk_layers
 from irl_lib.policies.gated import GatedCategoricalMLPPolicy, GatedGaussianMLPPolicy
-from irl_lib.policies.images import ConvolutionSettings, ImageFilter, convolve, has_images, row_dtype_for
-from irl_lib.policies.images import is_image as is_image
+from irl_lib.policies.images import ConvolutionSettings, ImageFilter, convolve, has_images
 from irl_lib.policies.mlp import MLPPolicy
 from irl_lib.policies.option_critic import CategoricalOptionPolicy, GaussianOptionPolicy
 from irl_lib.policies.value import MLPValueFunction, Path

@@ -6,7 +6,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.envs.spaces import Space
+from irl_lib.envs.spaces import Space, is_image
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import init_dense, named_initializer
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
@@ -19,19 +19,15 @@ _FITTING_LAYERS = {64: ((8, 4), (4, 2)), 32: ((6, 3), (3, 2)), 16: ((4, 3), (2, 
 _LARGEST_CODE = 31
 
 
-def is_image(space: Space) -> bool:
-    """Whether the values are frames or stacks of frames: bytes from 0 to 255, on two to four axes."""
-    return space.kind == "Box" and space.dtype == np.uint8 and 2 <= len(space.shape) <= 4 and space.high.max() == 255
-
-
 def has_images(space: Space) -> bool:
     """Whether the space is an image, or a Dict or Tuple with an image somewhere in it."""
     return any(is_image(leaf) for leaf, _ in _leaves(space))
 
 
-def row_dtype_for(space: Space) -> Any:
-    """Bytes if every part of the space is an image, else float32, since a flat row has only one type."""
-    return np.uint8 if all(is_image(leaf) for leaf, _ in _leaves(space)) else np.float32
+def full_brightness(pixels: np.ndarray) -> float:
+    """255, or the largest of these values if they are all small codes."""
+    brightest = float(pixels.max(initial=0))
+    return brightest if 0 < brightest <= _LARGEST_CODE else 255.0
 
 
 def _leaves(space: Space, start: int = 0) -> Iterator[tuple[Space, slice]]:
@@ -44,13 +40,19 @@ def _leaves(space: Space, start: int = 0) -> Iterator[tuple[Space, slice]]:
 
 
 def convolve(
-    ops: Ops, params: Arrays, frames: Array, strides: Sequence[int], activation: str, prefix: str = ""
+    ops: Ops,
+    params: Arrays,
+    frames: Array,
+    strides: Sequence[int],
+    activation: str,
+    prefix: str = "",
+    brightest: float = 255,
 ) -> tuple[Array, Arrays]:
-    """(N, H, W, C) frames from 0 to 255, through the layers `{prefix}conv/0`, … of `params`.
+    """(N, H, W, C) frames from 0 to `brightest`, through the layers `{prefix}conv/0`, … of `params`.
 
     Returns the last layer's outputs as (N, width) rows, and each layer's outputs as `{prefix}conv1`, …
     """
-    x, layers = frames / np.float32(255), {}
+    x, layers = frames if brightest == 1 else frames / np.float32(brightest), {}
     for index, stride in enumerate(strides):
         name = f"{prefix}conv/{index}"
         outputs = ops.conv2d(x, params[f"{name}/kernel"], stride) + params[f"{name}/bias"]
@@ -108,8 +110,7 @@ class ImageFilter(RunningMeanStd):
         """What an image is divided by. Before the first update the rows at hand decide, so that this brings no jump."""
         if self.count or not isinstance(rows, np.ndarray):  # an export's rows have no values
             return self.std[columns.start]
-        brightest = rows[:, columns].max(initial=0)
-        return np.float32(brightest / 255 if 0 < brightest <= _LARGEST_CODE else 1)
+        return np.float32(full_brightness(rows[:, columns]) / 255)
 
     def _take(self, method: str, rows: np.ndarray) -> None:
         """Call `update` or `freeze` on the columns outside the images."""
@@ -151,7 +152,8 @@ class ConvolutionalTrunk:
     Attributes:
         images: where the images lie in a flat row.
         input_shape: the shape of one row of what `arrange` gives.
-        size: the width of the features.
+        prefixes: what the names of each image's weights begin with.
+        size, convolved_size: the width of the features, and of the part of them that the convolutions give.
     """
 
     def __init__(self, space: Space, settings: Any) -> None:
@@ -160,19 +162,23 @@ class ConvolutionalTrunk:
         self._is_one_image = is_image(space)
         self.input_shape: tuple[int, ...] = self.images[0].shape if self._is_one_image else (space.size,)
         self._vectors = [columns for leaf, columns in _leaves(space) if not is_image(leaf)]
-        self._prefixes = [""] if self._is_one_image else [f"image{index}/" for index in range(len(self.images))]
-        self.size = sum(columns.stop - columns.start for columns in self._vectors)
+        self.prefixes = [""] if self._is_one_image else [f"image{index}/" for index in range(len(self.images))]
+        self.convolved_size = 0
         for image in self.images:
             height, width, depth = image.shape
             for filters, _, stride in self._layers:
                 height, width, depth = -(-height // stride), -(-width // stride), filters
-            self.size += height * width * depth
+            self.convolved_size += height * width * depth
+        self.size = self.convolved_size + sum(columns.stop - columns.start for columns in self._vectors)
 
-    def init_params(self, rng: np.random.Generator, initializer: str = "normc") -> Arrays:
-        """The first weights: `conv/0/…`, `conv/1/…`, or for a Dict or Tuple `image0/conv/0/…` and so on."""
+    def init_params(self, rng: np.random.Generator, initializer: str = "normc", observations: int = 1) -> Arrays:
+        """The first weights: `conv/0/…`, `conv/1/…`, or for a Dict or Tuple `image0/conv/0/…` and so on.
+
+        The first convolution takes the channels of that many `observations`.
+        """
         params = {}
-        for prefix, image in zip(self._prefixes, self.images):
-            depth = image.shape[-1]
+        for prefix, image in zip(self.prefixes, self.images):
+            depth = observations * image.shape[-1]
             for index, (filters, side, _) in enumerate(self._layers):
                 name, area = f"{prefix}conv/{index}", side * side
                 params.update(init_dense(rng, name, area * depth, filters, named_initializer(initializer)))
@@ -197,7 +203,7 @@ class ConvolutionalTrunk:
     def __call__(self, ops: Ops, params: Arrays, arranged: Array, activation: str = "relu") -> tuple[Array, Arrays]:
         """The (N, `size`) features of what `arrange` gave, and each layer's outputs by name."""
         features, layers, strides = [], {}, [stride for _, _, stride in self._layers]
-        for prefix, image in zip(self._prefixes, self.images):
+        for prefix, image in zip(self.prefixes, self.images):
             frames = arranged if self._is_one_image else ops.reshape(arranged[:, image.columns], (-1, *image.shape))
             outputs, own_layers = convolve(ops, params, frames, strides, activation, prefix)
             features.append(outputs)

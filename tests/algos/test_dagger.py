@@ -77,7 +77,7 @@ def test_an_expert_sees_observations_as_the_environment_gives_them():
     np.testing.assert_equal(ours.unflatten(ours.flatten(ours.stack(values))), [dict(value) for value in values])
 
 
-@pytest.mark.parametrize("file", ["imitation/dagger.py"])
+@pytest.mark.parametrize("file", ["imitation/dagger.py", "rl/sac.py", "rl/td3.py"])
 def test_it_is_written_against_exported_names_alone(file):
     packages = ("", ".algos", ".policies", ".settings", ".nn", ".optim", ".samplers")
     exported = {name for package in packages for name in importlib.import_module(f"irl_lib{package}").__all__}

@@ -50,6 +50,15 @@ def test_onnxruntime_gives_every_policys_noiseless_actions(policy_class, tmp_pat
     assert tried
 
 
+@pytest.mark.parametrize(
+    "policy_class, observation", [("MixturePolicy", VECTOR), ("ConvolutionalMixturePolicy", IMAGE)]
+)
+def test_a_history_and_chunks_travel_in_the_memory(policy_class, observation, tmp_path):
+    both = Spaces(Space.of(observation), Space.of(ACTIONS[0]), 10)
+    policy = sized(getattr(policies, policy_class)(history=3, chunk=2), both)
+    agree(scramble(policy, scale=0.1), tmp_path / "policy.onnx", observation)
+
+
 def test_a_run_exports_from_the_command_line_with_its_discriminators_gate(tmp_path):
     run, out = ROOT / "tests/runs/checkpoints-1/optiongan-trpo", tmp_path / "new" / "policy.onnx"
     assert main(["export", str(run), "--out", str(out)]) == 0

@@ -9,8 +9,10 @@ from irl_lib.algos.core.model import class_in
 from irl_lib.algos.core.presets import preset_for, preset_settings
 from irl_lib.algos.core.starting import starting_policy, with_options
 from irl_lib.discriminators.base import Discriminator
+from irl_lib.discriminators.convolutional import FOR_IMAGES
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy, ValueFunction
+from irl_lib.policies.images import has_images
 from irl_lib.samplers.evaluation import check_same_spaces
 from irl_lib.settings import Setting, from_file, unknown_name
 
@@ -61,6 +63,7 @@ class Assembly:
             if "policy" in settings:
                 raise UsageError("init gives the policy, so leave out policy.")
             settings["policy"] = starting_policy(self._init)
+        has_usual_reward = "discriminator" in self._classes and "discriminator" not in settings
         for part in _FAMILIES:
             if part in settings and (part != "discriminator" or part in self._classes):
                 self._take_part(part, settings.pop(part))
@@ -72,6 +75,8 @@ class Assembly:
                 env, env_kwargs, settings.get("max_pathlength", settings.get("algo.max_pathlength"))
             )
             self._choose_networks(settings)
+        if has_usual_reward:
+            self._choose_reward(settings)
 
         self.settings: dict[str, dict[str, Any]] = {part: {} for part in self._classes}
         self._routes: list[str] = []
@@ -141,6 +146,13 @@ class Assembly:
             self._classes["value_function"] = value_class
         elif self._class_of("value_function") and not value_class:
             raise UsageError(f"{algo.__name__} with a {self._class_of('policy').__name__} takes no value_function.")
+
+    def _choose_reward(self, settings: dict[str, Any]) -> None:
+        """Images get convolutions, unless the reward sees only some features of them."""
+        sees_all = all(settings.get(key) is None for key in ("demo_features", "trainer.demo_features"))
+        if sees_all and has_images(self._source.spaces.observation):
+            usual = self._classes["discriminator"]
+            self._classes["discriminator"] = FOR_IMAGES.get(usual, usual)
 
     def _match_options(self) -> None:
         """A part that shares a gate with one that is already made gets as many options."""

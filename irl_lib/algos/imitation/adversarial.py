@@ -19,6 +19,7 @@ from irl_lib.algos.imitation.warm_start import WarmStart
 from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.demos.features import features_setting
 from irl_lib.discriminators.base import Discriminator, row_names, transition_rows
+from irl_lib.discriminators.convolutional import FOR_IMAGES
 from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.discriminators.policy_term import clipped_log_probs
 from irl_lib.envs.spaces import Spaces
@@ -28,7 +29,8 @@ from irl_lib.samplers.paths import Path, concatenate
 from irl_lib.settings import Need, count, flag, number, optional, positive, when
 from irl_lib.workers.threads import one_blas_thread
 
-_MOST_EXPERT_ROWS = 50_000
+#: The most expert rows in one step of the discriminator. Images get fewer, so that they hold at most so many values.
+_MOST_EXPERT_ROWS, _MOST_EXPERT_NUMBERS = 50_000, 20_000_000
 
 
 class AdversarialTrainer(Imitator, RewardTrainer):
@@ -235,16 +237,17 @@ class AdversarialTrainer(Imitator, RewardTrainer):
 
     def _expert_rows(self) -> Arrays:
         """All of them, or a fresh draw if they are many: of whole episodes, if those are needed."""
-        expert, rows = self._expert, len(self._expert["observations"])
-        if rows <= _MOST_EXPERT_ROWS:
+        expert, (rows, size) = self._expert, self._expert["observations"].shape
+        most = int(np.clip(_MOST_EXPERT_NUMBERS // size, 1, _MOST_EXPERT_ROWS))
+        if rows <= most:
             return expert
         if "episodes" in expert:
             lengths = np.bincount(expert["episodes"])
             order = self._rng.permutation(np.flatnonzero(lengths))
-            fitting = max((np.cumsum(lengths[order]) <= _MOST_EXPERT_ROWS).sum(), 1)
+            fitting = max((np.cumsum(lengths[order]) <= most).sum(), 1)
             chosen = np.flatnonzero(np.isin(expert["episodes"], order[:fitting]))
         else:
-            chosen = self._rng.integers(rows, size=_MOST_EXPERT_ROWS)
+            chosen = self._rng.integers(rows, size=most)
         return {name: values[chosen] for name, values in expert.items()}
 
     def _distributions(self, paths: list[Path], expert: Arrays, observations: np.ndarray) -> Arrays:
@@ -261,7 +264,9 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         if not self.takes_parts:
             return super().method_name()
         methods = [each for each in AdversarialTrainer.family() if "name" in vars(each) and not each.takes_parts]
-        fitting = [each for each in methods if vars(each).get("discriminator_class") is type(self.discriminator)]
+        own = type(self.discriminator)
+        rewards = [own, *(usual for usual, for_images in FOR_IMAGES.items() if for_images is own)]
+        fitting = [each for each in methods if vars(each).get("discriminator_class") in rewards]
         return (fitting or methods)[0].own_name()
 
     def get_config(self) -> dict[str, Any]:

@@ -9,16 +9,21 @@ import numpy as np
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.fitting import tie_options
 from irl_lib.algos.imitation.labels import Units
+from irl_lib.algos.rl.memory import Windows
 from irl_lib.demos.transitions import Transitions
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches
 from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import LOGSTD, MU
+from irl_lib.policies.mixture import MixturePolicy
+from irl_lib.policies.recurrent import MEMORY
 from irl_lib.settings import Configurable, Need, count, number, positive
 
 _BLOCKS = 100
 _ROUND_UPDATES = 200
+#: The steps that a gradient passes back through an LSTM.
+_WINDOW_LENGTH = 20
 # Where the data can be fitted exactly, the error falls for ever, by less and less.
 _LEAST_GAIN = 0.01
 _CLONES = Need("warm_start=True, or a method that clones", lambda method: method.clones, at_once=True)
@@ -57,7 +62,8 @@ def check_densities(policy: Policy, method: str, otherwise: str = "the method ga
 class Cloner:
     """Trains a copy of the policy's weights in rounds, and gives the policy the best on the held-out rows so far.
 
-    The error is the cross-entropy of discrete actions, or the squared error of the mean for Box actions.
+    The error is the cross-entropy of discrete actions, or the squared error of the mean for Box actions. For a
+    `MixturePolicy` it is the negative log-likelihood for each entry, less that of a perfect fit at `clone_min_std`.
 
     Args:
         policy: a sized policy, whose weights and observation filter it sets.
@@ -137,6 +143,35 @@ class Cloner:
             inputs["memory"] = self.policy.memory_along(rows["observations"], rows["episodes"])
         return inputs
 
+    def _targets(self, rows: Arrays) -> np.ndarray:
+        """What the policy should output at each row."""
+        if isinstance(self.policy, MixturePolicy):
+            return self.policy.chunks_of(rows["actions"], rows["episodes"])
+        return rows["actions"]
+
+    def _minibatches(self, rows: Arrays) -> tuple[Arrays, Arrays]:
+        """The arrays of a round's batches and their indices: whole epochs, enough for 200 updates."""
+        policy, targets = self.policy, self._targets(rows)
+        if isinstance(policy, MixturePolicy):
+            # With this much noise on the actions, no component can shrink onto a single one.
+            least = np.tile(self._settings.clone_min_std * self._radius, policy.chunk)
+            targets = targets + least * self._rng.standard_normal(targets.shape, np.float32)
+        data, chosen = {**self._inputs(rows), "actions": targets}, self.training
+        if policy.unrolls_memory:
+            ends = np.flatnonzero(np.diff(rows["episodes"])) + 1
+            parts = zip(np.split(rows["observations"], ends), np.split(data[MEMORY], ends))
+            paths = [{"observations": seen, "info": {MEMORY: memory}} for seen, memory in parts]
+            longest = max(len(path["observations"]) for path in paths)
+            data.update(policy.replay_inputs(paths, min(_WINDOW_LENGTH, longest)))
+            # A window may hold rows that are held out. They feed the memory, and do not count in the loss.
+            data["counts"] = np.isin(np.arange(len(targets)), self.training).astype(np.float32)
+            chosen = np.arange(Windows(data).count)
+        windows = Windows(data)
+        # The rows of one window are much alike, so a batch has several.
+        size = max(self._settings.clone_batch_size // windows.length, min(self._settings.clone_batch_size, 8))
+        epochs = -(-_ROUND_UPDATES // max(len(chosen) // size, 1))
+        return windows.arrays, windows.indices(chosen[shuffled_minibatches(self._rng, len(chosen), size, epochs)])
+
     def _split(self, rows: int, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Hold out stretches of rows, since a row's neighbours would give it away."""
         if not (share and rows):
@@ -154,7 +189,11 @@ class Cloner:
         return self.stale_rounds >= self._settings.patience
 
     def _errors(self, ops: Ops, dist: Arrays, actions: Array) -> Array:
-        """(N, entries) for Box actions, in units in which the space is ±1. Otherwise (N,)."""
+        """(N, entries) for a single Gaussian, in units in which the space is ±1. Otherwise (N,)."""
+        if isinstance(self.policy, MixturePolicy):
+            least = np.log(self._settings.clone_min_std * self._radius * np.sqrt(2 * np.pi)).mean()
+            entries = self.policy.chunk * len(self._radius)
+            return -self.policy.log_likelihood(ops, dist, actions) / entries - float(least)
         if not self._box:
             return -self.policy.distribution.log_prob(ops, dist, actions)
         # An action at a bound says only that the mean is at least that far out, as it will be clipped.
@@ -166,7 +205,10 @@ class Cloner:
         """The mean error, and for Box actions a pull of log σ towards `batch["log_std"]`."""
         ops = TensorFlowOps()
         dist = self.policy.forward(ops, tie_options(self.policy, params), batch)
-        error = ops.mean(self._errors(ops, dist, batch["actions"]))
+        errors = self._errors(ops, dist, batch["actions"])
+        if "counts" in batch:
+            errors *= batch["counts"][:, None] if self._box else batch["counts"]
+        error = ops.mean(errors)
         pull = ops.mean((dist[LOGSTD] - batch["log_std"]) ** 2) if LOGSTD in dist else 0.0
         return error + pull, {"Error": error}
 
@@ -175,17 +217,14 @@ class Cloner:
         policy, settings, known = self.policy, self._settings, self._rows()
         if not self.params:
             self._fix_filter(known["observations"][self.training])
-        per_epoch = max(len(self.training) // settings.clone_batch_size, 1)
-        epochs = -(-_ROUND_UPDATES // per_epoch)
-        rows = self.training[shuffled_minibatches(self._rng, len(self.training), settings.clone_batch_size, epochs)]
-        data = {**self._inputs(known), "actions": known["actions"]}
+        data, rows = self._minibatches(known)
         params, stats = self._adam.run(
             self.params or policy.params, data, rows, settings.clone_learning_rate, {"log_std": self._log_std}
         )
         best, policy.params = policy.params, tie_options(self.policy, params)
         judged = self.held_out if len(self.held_out) else self.training
         dist = policy.evaluate_inputs({name: values[judged] for name, values in self._inputs(known).items()})
-        errors = self._errors(NUMPY, dist, known["actions"][judged])
+        errors = self._errors(NUMPY, dist, self._targets(known)[judged])
         if LOGSTD in dist:
             # The noise is what the mean leaves unexplained. A free log σ need not walk there in Adam's small steps.
             self._log_std = np.log(np.maximum(np.sqrt(errors.mean(axis=0)), settings.clone_min_std) * self._radius)
@@ -199,7 +238,7 @@ class Cloner:
         else:
             policy.params = best
         return {
-            "Updates": len(rows),
+            "Updates": len(rows["actions"]),
             "TrainingError": stats["Error"],
             "ValidationError": error if len(self.held_out) else None,
             "BestError": self.best_error,

@@ -57,6 +57,8 @@ class DAgger(Imitator):
         if not hasattr(self.algo, "sample"):
             raise UsageError("DAgger clones, so it needs no algo.")
         self.algo.check_cloning()
+        if getattr(self.algo.policy, "chunk", 1) > 1:
+            raise UsageError("DAgger's labels correct single steps of the policy, so they make no chunks. Use chunk=1.")
         self.cloner = Cloner(self.algo.policy, self.demos if self.experts else None, self, self.algo.seed)
         self._teacher: Any = None
 

@@ -124,6 +124,9 @@ class Imitator(Trainer, CloningSettings):
             return
         self._warn(self._take_demonstrations(self.experts, self.needs_actions, self.needs_next_observations).warnings)
         self._warn(check_against(self.experts, self._features.spaces))
+        has_gaps = any((np.diff(path["timesteps"]) != 1).any() for path in self.experts)
+        if has_gaps and self.needs_actions and self.clones and self.algo.policy.memory_size:
+            raise UsageError("Cloning a policy with a memory needs consecutive steps, but these skip some.")
         if self.steered_by_nearness and not self.judge:
             raise UsageError("This method steers by nearness, so it needs judge=True. The other methods do not.")
         if self.judge:

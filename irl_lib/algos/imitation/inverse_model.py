@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 
@@ -59,7 +59,8 @@ def explore(
             if setter and starts is not None:
                 showing, before = before, starts[rng.integers(len(starts))]
                 setter.put(env, setter.aim(env, before, showing))
-        usual: Any = policy and policy.distribution.mode(policy.dist_info(before[None].astype(policy.row_dtype))).ravel()
+        dist = policy and policy.dist_info(before[None].astype(policy.row_dtype))
+        usual = policy.distribution.mode(dist).ravel() if policy else None
         if space.kind == "Box":
             action = (units.centre if usual is None else np.clip(usual, space.low, space.high)) + noise[step]
         else:
