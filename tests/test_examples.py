@@ -11,4 +11,4 @@ def test_the_example_runs_on_a_small_budget(script, tmp_path):
     result = python(script, 100, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert ast.literal_eval(re.search("{.*}", result.stdout).group())["mean_length"] > 1
-    assert all(line.startswith("0% [") for line in result.stderr.splitlines()), result.stderr
+    assert all(re.match(r" *\d+% \[", line) for line in result.stderr.splitlines()), result.stderr

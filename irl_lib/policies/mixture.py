@@ -34,7 +34,7 @@ class MixturePolicy(MemoryPolicy, GaussianMLPPolicy):
     components: int = count(5, doc="Gaussians in the mixture, one for each way of acting in a state.", most=64)
     history: int = count(1, doc="How many observations it sees, the present one included.", most=64)
     chunk: int = count(1, doc="How many actions it plans at once, and then plays without looking.", most=256)
-    hidden_sizes = (128, 128)
+    hidden_sizes: tuple[int, ...] = (128, 128)
     gaussian_fixed_var = False
 
     # In the middle of a chunk, an action has no probability given the state.

@@ -162,7 +162,7 @@ def test_the_value_heads_units_and_the_advantages_are_standardised_on_request(no
         paths = sample(algo)
         for path in paths:
             path["rewards"] = 100 * path["rewards"] + 50
-        algo._add_advantages(paths)
+        algo.add_advantages(paths)
         batch, targets = algo.make_batch(paths), concatenate(paths, "lambda_returns")
         for name in ("advantage", "value_targets"):
             assert np.allclose([batch[name].mean(), batch[name].std()], [0, 1], atol=1e-4) == normalize
@@ -236,7 +236,7 @@ def test_histograms_go_to_tensorboard_on_request(tmp_path):
     (events,) = tmp_path.glob("events.out.tfevents.*")
     values = [(e.step, value) for e in tensorflow().train.summary_iterator(str(events)) for value in e.summary.value]
     assert {"Loss", "ValueLoss", "LearningRate", "MeanAdvantage"} <= {value.tag for _, value in values}
-    ((step, histogram),) = [(step, value.histo) for step, value in values if value.tag == "advantage"]
+    ((step, histogram),) = [(step, value.histo) for step, value in values if value.tag == "batch/advantage"]
     assert (step, sum(histogram.bucket), histogram.max) == (32, 16, concatenate(paths, "advantage").max())
 
 

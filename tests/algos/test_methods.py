@@ -68,7 +68,7 @@ def test_of_too_many_demonstrations_whole_episodes_are_drawn(monkeypatch):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_the_config_names_the_method_and_makes_it_again(name):
-    config = METHODS[name](Point, EXPERTS).get_config()
+    config = METHODS[name](Point, EXPERTS, **({"expert": "numpy:negative"} if name == "dagger" else {})).get_config()
     assert config["method"] == name
     assert METHODS[name](Point, EXPERTS, **config["settings"]).get_config() == config
 

@@ -61,7 +61,7 @@ def test_each_option_has_an_action_head_of_its_own(policy):
 def test_returns_are_scaled_charged_for_each_termination_and_bootstrapped_by_the_value_on_arrival():
     algo = small_ppoc(lambda: Point(limit=7, wall=1.2), dc=0.3, scale_reward=0.5, gamma=0.9, lam=0.8)
     paths, policy = sample(algo, 100), algo.policy
-    algo._add_advantages(paths)
+    algo.add_advantages(paths)
     assert {path["terminated"] for path in paths} == {True, False}
     for path in paths:
         option, drawn, last = path["info"]["option"], path["info"]["option_drawn"], path["next_observations"][-1]
@@ -79,7 +79,7 @@ def test_returns_are_scaled_charged_for_each_termination_and_bootstrapped_by_the
 def test_each_head_has_its_loss_and_mu_and_beta_leave_the_trunks_alone():
     algo = small_ppoc(dc=0.3, option_entcoeff=0.2)
     paths = sample(algo, 60)
-    algo._add_advantages(paths)
+    algo.add_advantages(paths)
     names = ("SurrogateLoss", "ValueLoss", "OptionLoss", "TerminationLoss")
 
     def build(params, batch):

@@ -160,7 +160,7 @@ class Cloner:
         if policy.unrolls_memory:
             ends = np.flatnonzero(np.diff(rows["episodes"])) + 1
             parts = zip(np.split(rows["observations"], ends), np.split(data[MEMORY], ends))
-            paths = [{"observations": seen, "info": {MEMORY: memory}} for seen, memory in parts]
+            paths: list[Arrays] = [{"observations": seen, "info": {MEMORY: memory}} for seen, memory in parts]
             longest = max(len(path["observations"]) for path in paths)
             data.update(policy.replay_inputs(paths, min(_WINDOW_LENGTH, longest)))
             # A window may hold rows that are held out. They feed the memory, and do not count in the loss.

@@ -21,7 +21,7 @@ def can_clone(policy: Policy) -> bool:
     if policy.memory_size:
         return False
     dist = policy.dist_info(np.zeros((1, policy.spaces.observation.size), policy.row_dtype))
-    return np.shape(dist.get(MU, dist.get(LOGITS, ()))) == (1, policy.distribution.size)
+    return any(dist[name].shape == (1, policy.distribution.size) for name in (MU, LOGITS) if name in dist)
 
 
 class Descent:

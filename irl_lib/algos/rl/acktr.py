@@ -360,8 +360,9 @@ class ACKTR(ActorCriticAlgorithm):
 
     def _log(self, paths: list[Path], steps: int, stats: dict[str, Any]) -> None:
         if self.full_tensorboard_log:
-            arrays = {name: concatenate(paths, name) for name in ("returns", "advantage", "observations", "actions")}
-            arrays.update(with_prefix("params", self.policy.params))
+            batch = {name: concatenate(paths, name) for name in ("returns", "advantage", "observations", "actions")}
+            # TensorBoard shows a tag as one kind only, and `advantage` is a logged number too.
+            arrays = {**with_prefix("batch", batch), **with_prefix("params", self.policy.params)}
             if not write_histograms(self.logger, arrays, self.total_timesteps) and self.iteration == 1:
                 self.logger.log("full_tensorboard_log writes its histograms only after log_to.")
         super()._log(paths, steps, stats)
