@@ -116,11 +116,14 @@ def _open(path: PathLike, mode: str, newline: str | None = None) -> Any:
     return open(path, mode, newline=newline, encoding="utf-8", errors="backslashreplace")
 
 
-def _with_plain_keys(value: Any) -> Any:
-    """A checkpoint holds the rows as JSON, whose keys cannot be tuples or other objects."""
+def _with_plain_keys(value: Any, inside: tuple[int, ...] = ()) -> Any:
+    """A checkpoint holds the rows as JSON, whose keys cannot be tuples, and in which nothing can contain itself."""
+    if id(value) in inside:
+        return "..."
+    inside = *inside, id(value)
     if isinstance(value, dict):
-        return {key if type(key) is int else str(key): _with_plain_keys(entry) for key, entry in value.items()}
-    return [_with_plain_keys(entry) for entry in value] if type(value) in (list, tuple) else value
+        return {key if type(key) is int else str(key): _with_plain_keys(value[key], inside) for key in value}
+    return [_with_plain_keys(entry, inside) for entry in value] if type(value) in (list, tuple) else value
 
 
 def _cell(value: Any) -> Any:

@@ -94,7 +94,7 @@ def evaluate(args: argparse.Namespace) -> None:
         print(json.dumps(result))
         return
     expert = "" if config.get("expert_return") is None else f" (expert: {config['expert_return']:.1f})"
-    success = "" if result["success_rate"] is None else f"; {result['success_rate']:.0%} succeed"
+    success = f"; {result['success_rate']:.0%} succeed" if "success_rate" in result else ""
     print(
         f"Return {result['mean_return']:.1f} ± {result['std_return']:.1f}{expert} "
         f"over {result['episodes']} episodes, {result['mean_length']:.0f} steps long on average{success}"

@@ -53,9 +53,8 @@ def evaluate_policy(
         env: an id, a function that makes an environment, or an instance. A vector environment runs its copies at once.
         deterministic: whether the policy acts without noise.
 
-    Returns `episodes`, `mean_return`, `std_return`, `mean_length`, and `success_rate`, which is None unless the
-    environment's `info` has `success` or `is_success`. Behind a `LearnedRewardWrapper`, the returns are those of
-    the environment's own reward.
+    Returns `episodes`, `mean_return`, `std_return`, `mean_length`, and, if the environment's `info` has `success`
+    or `is_success`, `success_rate`. Behind a `LearnedRewardWrapper`, the returns are the environment's own.
     """
     if episodes < 1 or seed < 0:
         raise UsageError(f"Evaluation needs at least 1 episode and a seed of at least 0, not {episodes} and {seed}.")
@@ -71,7 +70,7 @@ def evaluate_policy(
         "mean_return": float(np.mean(returns)),
         "std_return": float(np.std(returns)),
         "mean_length": float(np.mean(lengths)),
-        "success_rate": sum(map(bool, successes)) / episodes if reports_success else None,
+        **({"success_rate": sum(map(bool, successes)) / episodes} if reports_success else {}),
     }
 
 

@@ -84,9 +84,11 @@ def _be_parent(connection: Any, started: concurrent.futures.Future[Any], ended: 
 
 
 def _start(connection: Any) -> Any:
-    from loky.backend import get_context, reduction
+    from loky.backend import reduction
+    from loky.backend.process import LokyProcess
 
-    process = get_context("loky").Process(target=_serve, args=(connection, os.getpid()), env=one_thread_environment())
+    # Not through get_context("loky"), a name that joblib takes for its own copy when it is imported.
+    process = LokyProcess(target=_serve, args=(connection, os.getpid()), env=one_thread_environment())
     process.daemon = True
     # On Python 3.7 with pickle5, loky's default pickler writes a protocol that its own child cannot read.
     pickler = reduction.get_loky_pickler_name()

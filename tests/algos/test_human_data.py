@@ -31,7 +31,7 @@ class Fork(gymnasium.Env):
 
 
 class Track(Fork):
-    """Pays for the way made in 12 steps. The observation is the position."""
+    """Pays for the way made in 12 steps. The observation says whether it has left the start."""
 
     def reset(self, seed=None, options=None):
         self.x, self.t = np.zeros(1, np.float32), 0
@@ -40,7 +40,7 @@ class Track(Fork):
     def step(self, action):
         push = action * (action > 0.4)  # friction holds against less
         self.x, self.t = self.x + push / 12, self.t + 1
-        return self.x, float(push[0]), False, self.t == 12, {}
+        return np.sign(self.x), float(push[0]), False, self.t == 12, {}
 
 
 class Hesitant:

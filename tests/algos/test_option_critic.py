@@ -127,11 +127,11 @@ def test_num_options_sizes_the_default_policy():
 @pytest.mark.parametrize(
     ("make", "advice"),
     [
-        (lambda: OptionCritic(Point, GaussianMLPPolicy()), "use PPO"),
-        (lambda: OptionCritic(Point, use_specialization=True), "use PPO"),
+        (lambda: OptionCritic(Point, GaussianMLPPolicy()), "Use GaussianOptionPolicy"),
+        (lambda: OptionCritic(Point, use_specialization=True), "needs a gated policy"),
         (lambda: OptionCritic(Point, None, LinearVF()), "predicts its own values"),
         (lambda: OptionCritic(Point, GaussianOptionPolicy(), num_options=3), "your own policy"),
-        (lambda: PPO(Point, GaussianOptionPolicy()), "Use OptionCritic"),
+        (lambda: PPO(Point, GaussianOptionPolicy()), "no hidden choice of option"),
     ],
 )
 def test_a_pair_that_makes_no_sense_is_refused(make, advice):

@@ -1,6 +1,6 @@
 """Makes the small runs in checkpoints-1, which every later version must open and go on from.
 
-Run `python -m tests.runs.make_fixtures FOLDER` once on each TensorFlow. It makes the runs that belong to that one.
+Run `python -m tests.runs.make_fixtures FOLDER` once on each TensorFlow. It adds the missing runs of that one.
 """
 
 import json
@@ -11,7 +11,19 @@ import tempfile
 import numpy as np
 
 from irl_lib import load_expert_rollouts
-from irl_lib.algos import AIRL, BC, GAIL, SQIL, BayesianGAIL, Curiosity, IQLearn, OptionGAN
+from irl_lib.algos import (
+    AIRL,
+    BC,
+    BCO,
+    GAIL,
+    SQIL,
+    BayesianGAIL,
+    Curiosity,
+    DAgger,
+    HeadStartOptionGAN,
+    IQLearn,
+    OptionGAN,
+)
 from irl_lib.algos.core.assembly import Assembly
 from irl_lib.demos import bundled_demonstrations
 from irl_lib.nn import tensorflow
@@ -23,6 +35,7 @@ BATCHES = dict(SAMPLING, timesteps_per_batch=40)
 TINY = dict(hidden_sizes=3)
 JUDGE = dict(TINY, batch_size=20, gradient_penalty_weight=0)
 REPLAY = dict(epoch_length=40, steps_per_round=20, min_pool_size=20, replay_pool_size=60, eval_samples=0, xla=False)
+
 
 #: For each run: TensorFlow's major version, the method, the environment and the settings.
 RUNS = {
@@ -56,6 +69,9 @@ RUNS = {
     "sqil-td3": (1, SQIL, BOX, dict(SAMPLING, **REPLAY, algo="td3", batch_size=8, qf_hidden_sizes=3)),
     "iq-sac": (2, IQLearn, BOX, dict(SAMPLING, **REPLAY, batch_size=8, qf_hidden_sizes=3)),
     "bc": (1, BC, BOX, dict(max_pathlength=10)),
+    "bco": (2, BCO, DISCRETE, dict(workers=0, max_pathlength=10, steps_per_round=20)),
+    "dagger": (1, DAgger, BOX, dict(SAMPLING, steps_per_round=20, clone_rounds=1, expert="numpy:mean")),
+    "imitate": (2, HeadStartOptionGAN, BOX, dict(BATCHES, value_function=TINY, discriminator=JUDGE)),
     "curiosity-a3c": (
         2,
         Curiosity,
@@ -101,10 +117,7 @@ def train(name):
 
 def main(folder):
     major = int(tensorflow().__version__[0])
-    runs = [folder / name for name in RUNS if RUNS[name][0] == major]
-    for run in runs:
-        if run.exists():
-            sys.exit(f"{run} exists, and a fixture must never change. Name a new folder.")
+    runs = [folder / name for name in RUNS if RUNS[name][0] == major and not (folder / name).exists()]
     for run in runs:
         with train(run.name) as model, tempfile.TemporaryDirectory() as scratch:
             model.save(scratch)

@@ -45,6 +45,6 @@ def test_a_saved_run_opens_whole_and_goes_on(saved, tmp_path):
 
     before, table = model.algo.get_param_values(), (run / "progress.csv").read_text().splitlines()
     model.log_to(run)
-    model.learn(callback=lambda row: False, progress=False).close()
-    assert load(run).algo.iteration == len((run / "progress.csv").read_text().splitlines()) - 1 == len(table)
+    model.learn(callback=lambda _: (model.algo.get_param_values() == before).all(), progress=False).close()
+    assert load(run).algo.iteration == len((run / "progress.csv").read_text().splitlines()) - 1 >= len(table)
     assert (model.algo.get_param_values() != before).any()

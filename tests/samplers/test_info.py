@@ -45,7 +45,7 @@ def rows(env, batches, steps, **settings):
     ],
 )
 def test_success_counts_if_it_was_ever_true_and_is_success_if_it_is_true_at_the_end(tell, rate):
-    assert evaluate_policy(sized(GaussianMLPPolicy()), telling(tell), 4)["success_rate"] == rate
+    assert evaluate_policy(sized(GaussianMLPPolicy()), telling(tell), 4).get("success_rate") == rate
     assert rows(telling(tell), 1, 16)[0].get("SuccessRate") == rate
 
 

@@ -165,7 +165,7 @@ def test_evaluation_is_noiseless_from_consecutive_seeds():
     policy.set_param_values(0 * policy.get_param_values())
     returns = [-20 * (Point().reset(seed=seed)[0] ** 2).sum() for seed in (5, 6)]
     expected = {"episodes": 2, "mean_return": np.mean(returns), "std_return": np.std(returns), "mean_length": 20}
-    assert evaluate_policy(policy, Point, 2, seed=5) == pytest.approx({**expected, "success_rate": None}, abs=1e-4)
+    assert evaluate_policy(policy, Point, 2, seed=5) == pytest.approx(expected, abs=1e-4)
     noisy = evaluate_policy(policy, Point, 2, seed=5, deterministic=False)
     assert noisy == evaluate_policy(policy, Point, 2, seed=5, deterministic=False)
     assert noisy["mean_return"] != pytest.approx(expected["mean_return"], rel=0.01)

@@ -246,3 +246,9 @@ def test_a_worker_of_a_multiprocessing_pool_runs_graphs_that_its_parent_has_comp
             print(pool.map_async(run, [2, 3]).get(300))
     """
     assert run_script(source, tmp_path).stdout == "[[8, 8], [27, 27]]\n"
+
+
+def test_workers_start_after_joblib_is_imported(tmp_path):
+    pytest.importorskip("joblib")
+    script = "import loky, joblib; from tests.toys import small_trpo; print(small_trpo(workers=1).step()[0])"
+    assert python("-c", script, cwd=tmp_path).stdout == "1\n"
