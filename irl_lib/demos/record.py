@@ -37,6 +37,8 @@ def record_rollouts(
     """
     if not isinstance(episodes, (int, np.integer)) or episodes < 1:
         raise UsageError(f"episodes must be a whole number from 1 up, not {episodes!r}.")
+    if not callable(act):
+        raise UsageError("act must be a function. For a policy, give lambda observation: policy.act(observation)[0].")
     if not isinstance(env, EnvSource):
         env = EnvSource(env, env_kwargs, max_pathlength)
     elif env_kwargs or max_pathlength:

@@ -27,6 +27,7 @@ _MOST_LABELS, _MOST_LABELLED_NUMBERS = 100_000, 50_000_000
 _FEWEST_CLONES, _MOST_CLONES = 3, 8
 _FEWEST_UPDATES, _MOST_UPDATES, _LEARNING_RATE = 4000, 16_000, 3e-3
 _LATER_UPDATES = 2
+_BLUR, _BLURRED_ROWS = 0.1, 32_000
 #: Clones whose nearness differs by less than this factor are alike, so that more would be no better.
 _ALIKE = 1.3
 #: Clones within this share of the untrained policy's distance show that their actions are right.
@@ -94,6 +95,10 @@ class HeadStart:
         kept = self._judge.kept_state or self._untrained
         return any(not np.array_equal(kept[name], value) for name, value in self._untrained.items())
 
+    @property
+    def _has_good_clone(self) -> bool:
+        return self._judge.best_seen < _GOOD_SHARE * (self._judge.first or 0)
+
     def _begin(self) -> dict[str, Any]:
         self._untrained = copy.deepcopy(self._policy.get_state())
         nearness = self._judge.offer(self._policy, hurry=True)
@@ -116,7 +121,7 @@ class HeadStart:
         """Choose the next way to get actions."""
         judge, material = self._judge, self._material
         self._labels = {}
-        if judge.content or judge.best_seen < _GOOD_SHARE * (judge.first or 0) or material.paired is None:
+        if judge.content or self._has_good_clone or material.paired is None:
             self.stage = "done"
         else:
             self.stage = "simulator" if source == "file" and material.resets else "inverse_model"
@@ -159,6 +164,8 @@ class HeadStart:
         updates = int(np.clip(len(labels.actions) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
         # The first clone often does. Later ones are compiled, and so get more updates in about the same time.
         updates *= _LATER_UPDATES if scores else 1
+        if self._policy.spaces.action.kind != "Box" and len(scores) % 2 == 0:
+            labels = _blurred(labels, self._rng)
         scores.append(judge.offer(self._maker.clone(labels, updates, _LEARNING_RATE, self._rng)))
         alike = len(scores) >= _FEWEST_CLONES and max(scores) < _ALIKE * min(scores)
         if judge.satisfied or (judge.content and len(scores) >= _FEWEST_CLONES) or alike or len(scores) == _MOST_CLONES:
@@ -171,7 +178,9 @@ class HeadStart:
         assert inverse
         _, stats = inverse.round(_ROUND_STEPS, self._setter)
         self.steps += int(stats.pop("Explored"))
-        if judge.satisfied or inverse.stale_rounds >= _ROUNDS_WITHOUT_GAIN or inverse.rounds >= _MOST_ROUNDS:
+        # From a good clone, the game is the surer way to get nearer.
+        patience = _ROUNDS_WITHOUT_GAIN // 2 if self._has_good_clone else _ROUNDS_WITHOUT_GAIN
+        if judge.satisfied or inverse.stale_rounds >= patience or inverse.rounds >= _MOST_ROUNDS:
             judge.settle(self._policy)
             self._say(
                 f"Inverse model: after {_counted(inverse.rounds, 'round')} of exploring and cloning, "
@@ -186,6 +195,16 @@ class HeadStart:
         self._maker.close()
         if self._inverse:
             self._inverse.close()
+
+
+def _blurred(labels: Labels, rng: np.random.Generator) -> Labels:
+    """Noisy copies of the states, which keep a border between discrete actions from winding around single rows."""
+    rows = np.tile(np.arange(len(labels.actions)), -(-_BLURRED_ROWS // len(labels.actions)))
+    if labels.observations.dtype.kind != "f" or len(rows) * labels.observations.shape[1] > _MOST_LABELLED_NUMBERS:
+        return labels
+    copies = Labels(*(values if values is None else values[rows] for values in labels))  # type: ignore[arg-type]
+    noise = _BLUR * labels.observations.std(axis=0) * rng.standard_normal(copies.observations.shape, np.float32)
+    return copies._replace(observations=copies.observations + noise)
 
 
 def _counted(number: int, noun: str) -> str:

@@ -22,7 +22,7 @@ _MOST_JOBS = 8
 _SPREADS, _ALWAYS_NEAR = 1.5, 0.08
 #: However much the demonstrations differ, it must also have come most of the way from the first policy judged.
 _SHARE_OF_FIRST = 0.25
-_CLOSE_TO_GOAL = 1.5
+_CLOSE_TO_GOAL, _FAR_FROM_GOAL = 1.5, 4
 
 
 def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection) -> list[Trace]:
@@ -148,7 +148,9 @@ class Judge:
         if not self._kept_scores:
             return True
         # Few episodes say little, and they are further from the demonstrations than many for that reason alone.
-        return score < max(self._kept_scores[look:]) * (1.25, 1.1, 1.0)[look]
+        # Far from the goal that hardly counts, and a policy that is merely as good is not worth more episodes.
+        slack = (1.25, 1.1, 1.0) if score < _FAR_FROM_GOAL * self.goal else (0.95, 0.95, 1.0)
+        return score < max(self._kept_scores[look:]) * slack[look]
 
     def _look_on(self, policy: Policy, traces: list[Trace]) -> float:
         scores = []

@@ -18,7 +18,7 @@ from irl_lib.envs.spaces import Space, as_rows
 _EXACT_MISS, FITTED_MISS = 0.003, 0.05
 _PROBE, _TOLERATED_ERROR = 0.05, 0.1
 _JACOBIANS, _TRIES_PER_JACOBIAN = 4, 5
-_MOST_ROWS, _STRETCH_ROWS = 4000, 125
+_MOST_ROWS, _STRETCH_ROWS, _SHORTEST_BEGINNING = 4000, 125, 25
 #: A stretch is given up if less than this share of its first rows is fitted.
 _PILOT_ROWS, LEAST_FITTED_SHARE = 16, 0.2
 
@@ -44,14 +44,7 @@ def recovery_jobs(
     changes = as_rows(demos.next_observations[:, setter.columns]) - demos.observations[:, setter.columns]
     scale = np.sqrt(changes.var(axis=0, dtype=float) + 1e-4 * changes.mean(axis=0, dtype=float) ** 2)
     scale = np.where(scale > 0, scale, scale.max() or 1.0)
-    episodes = np.split(np.arange(len(changes)), np.flatnonzero(np.diff(demos.episodes)) + 1)
-    pieces = [np.array_split(rows, -(-len(rows) // _STRETCH_ROWS)) for rows in episodes]
-    beginnings, others = [each[0] for each in pieces], [rows for each in pieces for rows in each[1:]]
-    # Every episode must get through its beginning, so half of the stretches are beginnings, if there are so many.
-    places = np.concatenate([rng.permutation(len(beginnings)), rng.permutation(len(others))])
-    stretches = beginnings + others
-    stretches = [stretches[index] for index in np.argsort(places, kind="stable")]
-    stretches = stretches[: np.searchsorted(np.cumsum([len(rows) for rows in stretches]), _MOST_ROWS) + 1]
+    stretches = _choose_stretches(demos.episodes, rng)
     steps_per_row = most_steps / sum(map(len, stretches))
     return [
         functools.partial(
@@ -65,6 +58,20 @@ def recovery_jobs(
         )
         for rows in stretches
     ]
+
+
+def _choose_stretches(episode_of_row: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Runs of consecutive rows. Every episode must get through its beginning, so up to half the rows are beginnings."""
+    episodes = np.split(np.arange(len(episode_of_row)), np.flatnonzero(np.diff(episode_of_row)) + 1)
+    # Many short beginnings show more of the start states than a few long ones.
+    first = int(np.clip(_MOST_ROWS // 2 // len(episodes), _SHORTEST_BEGINNING, _STRETCH_ROWS))
+    rests = [rows[first:] for rows in episodes if len(rows) > first]
+    others = [piece for rows in rests for piece in np.array_split(rows, -(-len(rows) // _STRETCH_ROWS))]
+    kinds = [[kind[index] for index in rng.permutation(len(kind))] for kind in ([e[:first] for e in episodes], others)]
+    rows_so_far = np.concatenate([np.cumsum([len(rows) for rows in kind]) for kind in kinds])
+    stretches = [*kinds[0], *kinds[1]]
+    stretches = [stretches[index] for index in np.argsort(rows_so_far, kind="stable")]
+    return stretches[: np.searchsorted(np.cumsum([len(rows) for rows in stretches]), _MOST_ROWS) + 1]
 
 
 def labels_from(solved: Sequence[Solved], demos: Transitions, space: Space) -> tuple[Labels, float]:

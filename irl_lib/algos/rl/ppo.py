@@ -31,6 +31,8 @@ class PPO(OnPolicyAlgorithm):
     by default the end of the `learn` call. It takes the arguments of `OnPolicyAlgorithm`.
     """
 
+    # At 0.99 a robot that can fall gains by diving forward, and its noise is gone before it learns better.
+    gamma = 0.995
     clip_param: float = positive(
         0.2, doc="How far the probability ratio may leave 1 before a move stops paying.", also="clip_range"
     )
