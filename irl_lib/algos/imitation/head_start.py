@@ -27,7 +27,9 @@ _MOST_LABELS, _MOST_LABELLED_NUMBERS = 100_000, 50_000_000
 _FEWEST_CLONES, _MOST_CLONES = 3, 8
 _FEWEST_UPDATES, _MOST_UPDATES, _LEARNING_RATE = 4000, 16_000, 3e-3
 _LATER_UPDATES = 2
-_BLUR, _BLURRED_ROWS = 0.1, 32_000
+#: The noise on the states for each clone in turn, in deviations. No one amount suits every task.
+_BOX_BLURS, _DISCRETE_BLURS = (0.003, 0.003, 0.0), (0.1, 0.0)
+_BLURRED_ROWS = 32_000
 #: Clones whose nearness differs by less than this factor are alike, so that more would be no better.
 _ALIKE = 1.3
 #: Clones within this share of the untrained policy's distance show that their actions are right.
@@ -164,10 +166,10 @@ class HeadStart:
         updates = int(np.clip(len(labels.actions) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
         # The first clone often does. Later ones are compiled, and so get more updates in about the same time.
         updates *= _LATER_UPDATES if scores else 1
-        if self._policy.spaces.action.kind != "Box" and len(scores) % 2 == 0:
-            labels = _blurred(labels, self._rng)
+        blurs = _BOX_BLURS if self._policy.spaces.action.kind == "Box" else _DISCRETE_BLURS
+        labels = _blurred(labels, blurs[len(scores) % len(blurs)], self._rng)
         scores.append(judge.offer(self._maker.clone(labels, updates, _LEARNING_RATE, self._rng)))
-        alike = len(scores) >= _FEWEST_CLONES and max(scores) < _ALIKE * min(scores)
+        alike = len(scores) > _FEWEST_CLONES and max(scores) < _ALIKE * min(scores)
         if judge.satisfied or (judge.content and len(scores) >= _FEWEST_CLONES) or alike or len(scores) == _MOST_CLONES:
             self._say(f"Cloning: the nearest of {_counted(len(scores), 'clone')} is at {min(scores):.3f}.")
             self._go_on_after(self._source)
@@ -197,13 +199,14 @@ class HeadStart:
             self._inverse.close()
 
 
-def _blurred(labels: Labels, rng: np.random.Generator) -> Labels:
-    """Noisy copies of the states, which keep a border between discrete actions from winding around single rows."""
+def _blurred(labels: Labels, blur: float, rng: np.random.Generator) -> Labels:
+    """Noisy copies of the states, which keep a clone from reacting sharply where the expert's rows leave that open."""
     rows = np.tile(np.arange(len(labels.actions)), -(-_BLURRED_ROWS // len(labels.actions)))
-    if labels.observations.dtype.kind != "f" or len(rows) * labels.observations.shape[1] > _MOST_LABELLED_NUMBERS:
+    fits = len(rows) * labels.observations.shape[1] <= _MOST_LABELLED_NUMBERS
+    if not (blur and fits and labels.observations.dtype.kind == "f"):
         return labels
     copies = Labels(*(values if values is None else values[rows] for values in labels))  # type: ignore[arg-type]
-    noise = _BLUR * labels.observations.std(axis=0) * rng.standard_normal(copies.observations.shape, np.float32)
+    noise = blur * labels.observations.std(axis=0) * rng.standard_normal(copies.observations.shape, np.float32)
     return copies._replace(observations=copies.observations + noise)
 
 
