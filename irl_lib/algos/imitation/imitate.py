@@ -8,6 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from irl_lib.algos.core.algorithm import source_for
+from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.fitting import can_clone, with_noise
 from irl_lib.algos.imitation.head_start import HeadStart, Material
@@ -65,6 +66,12 @@ class HeadStartOptionGAN(OptionGAN):
         material, self._obstacle = self._material()
         rng = random_stream(self.algo.seed, Stream.HEAD_START)
         self._head_start = HeadStart(self.algo.policy, material, self._judge, self._run_jobs, rng, self._say)
+
+    def _take_parts(self, parts: Assembly) -> None:
+        """An off-policy learner's own evaluations would spend simulator steps that nobody counts."""
+        if isinstance(self.algo, OffPolicyAlgorithm) and "eval_samples" not in parts.settings["algo"]:
+            self.algo.change_setting("eval_samples", 0)
+        super()._take_parts(parts)
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
         """The game must agree with the judge on which demonstrations were only cut off."""
