@@ -35,6 +35,10 @@ _JUDGING_ALLOWANCE = 30_000
 _LEAST_NOISE, _MOST_NOISE = 0.1, 0.4
 #: The game gives up after so many steps without a gain, from a policy that is almost there to one that is far off.
 _LEAST_PATIENCE, _MOST_PATIENCE = 30_000, 250_000
+#: Gains come more slowly where there is more to control, so the least may be taken for up to so many action values.
+_MOST_VALUES = 3
+#: A policy whose episodes end otherwise than the expert's gets at least this share of the most.
+_WRONG_ENDING_SHARE = 0.8
 #: A gain is a tenth of the distance, but within these limits.
 _GAINS = 0.02, 0.1
 
@@ -191,8 +195,10 @@ class HeadStartOptionGAN(OptionGAN):
         return min((judge.nearness or 0) / (judge.first or 1), 1.0)
 
     def _patience(self) -> int:
-        share = max(self._share_left(), 0.5 * self._judge.ends_wrongly)
-        return int(np.clip(_MOST_PATIENCE * share, _LEAST_PATIENCE, _MOST_PATIENCE))
+        action, judge = self.algo.spaces.action, self._judge
+        values = min(action.size, _MOST_VALUES) if action.kind == "Box" else 1
+        least = _LEAST_PATIENCE * np.clip(judge.shortfall**2, 1, values)
+        return int(max(_MOST_PATIENCE * max(self._share_left(), _WRONG_ENDING_SHARE * judge.ends_wrongly), least))
 
     def _judge_if_due(self, last: bool) -> None:
         algo, judge = self.algo, self._judge

@@ -22,7 +22,7 @@ _MOST_JOBS = 8
 _SPREADS, _ALWAYS_NEAR = 1.5, 0.08
 #: However much the demonstrations differ, it must also have come most of the way from the first policy judged.
 _SHARE_OF_FIRST = 0.25
-_CLOSE_TO_GOAL, _FAR_FROM_GOAL = 1.5, 4
+_CLOSE_TO_GOAL, _SHORT_OF_GOAL, _FAR_FROM_GOAL = 1.5, 1.8, 4
 
 
 def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection) -> list[Trace]:
@@ -47,17 +47,18 @@ class Judge:
     """Plays every policy from the same start states, which are its own, and keeps the nearest.
 
     A policy gets three ever longer looks, together about `steps_per_policy` long. It drops out at the first in which
-    it is clearly behind the kept one, so that poor policies cost little.
+    it is clearly behind the kept one, so that poor policies cost little. Where trained policies have ended episodes
+    wrongly, one that seems good enough may have been lucky, so it plays as many episodes again.
     """
 
     checkpointed = (
         *("kept_state", "_kept_scores", "ends_wrongly", "_leader_state", "_leader_score"),
-        *("_looks", "first", "steps"),
+        *("_looks", "first", "_mishaps", "steps"),
     )
 
     def __init__(self, nearness: Nearness, run_jobs: RunJobs, rng: np.random.Generator, steps_per_policy: int) -> None:
         self._nearness, self._run_jobs, self._steps_per_policy = nearness, run_jobs, steps_per_policy
-        self._seeds = rng.integers(2**20, 2**31, _MOST_EPISODES).tolist()
+        self._seeds = rng.integers(2**20, 2**31, 2 * _MOST_EPISODES).tolist()
         #: The simulator steps that judging has taken.
         self.steps = 0
         self._looks = self._plan_looks(nearness.usual_length)
@@ -71,6 +72,8 @@ class Judge:
         self.first: float | None = None
         #: Whether one of the kept policy's episodes ends early where the expert goes on, or the reverse.
         self.ends_wrongly = False
+        #: Whether that has happened to any policy after the first.
+        self._mishaps = False
         self._kept_scores: list[float] = []
         self._leader_state: Arrays | None = None
         self._leader_score = 0.0
@@ -111,10 +114,14 @@ class Judge:
         return self.nearness is not None and self.nearness <= self.goal
 
     @property
+    def shortfall(self) -> float:
+        """How many times further off the kept policy is than one that is close to the goal."""
+        return (np.inf if self.nearness is None else self.nearness) / (_CLOSE_TO_GOAL * self.goal)
+
+    @property
     def content(self) -> bool:
         """Whether it is close enough to the goal that a slow way of getting nearer is not worth its steps."""
-        close = self.nearness is not None and self.nearness <= _CLOSE_TO_GOAL * self.goal
-        return self.satisfied or (close and not self.ends_wrongly)
+        return self.satisfied or (self.shortfall <= 1 and not self.ends_wrongly)
 
     def offer(self, policy: Policy, hurry: bool = False) -> float:
         """Judge a policy, keep it if it is the nearest so far, and return its nearness over the episodes played.
@@ -157,11 +164,22 @@ class Judge:
         for look, episodes in enumerate(self._looks):
             traces = traces + self._play(policy, len(traces), episodes)
             scores.append(self._nearness(traces))
+            wrong = self._has_wrong_ending(traces)
+            self._mishaps |= wrong and scores[0] != self.first
+            if look == 2 and self._mishaps and not wrong and scores[-1] <= _CLOSE_TO_GOAL * self.goal:
+                traces = traces + self._play(policy, episodes, 2 * episodes)
+                scores[-1] = self._nearness(traces)
             if not self._may_win(look, scores[-1]):
                 return scores[-1]
+            if look == 1 and scores[-1] > (_FAR_FROM_GOAL if self._mishaps else _SHORT_OF_GOAL) * self.goal:
+                scores.append(scores[-1])  # it will not be the last policy, so a rough figure will do
+                break
         self.kept_state, self._kept_scores = _state_of(policy), scores
-        self.ends_wrongly = any(trace.terminated != self._nearness.expert_finishes for trace in traces)
+        self.ends_wrongly = self._has_wrong_ending(traces)
         return scores[-1]
+
+    def _has_wrong_ending(self, traces: list[Trace]) -> bool:
+        return any(trace.terminated != self._nearness.expert_finishes for trace in traces)
 
     def _play(self, policy: Policy, start: int, stop: int) -> list[Trace]:
         if start >= stop:
