@@ -4,6 +4,7 @@ import pytest
 from irl_lib import UsageError, load, load_policy
 from irl_lib.algos import BC
 from irl_lib.algos.imitation import keeper
+from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.nearness import Nearness, finished_episodes
 from irl_lib.demos.transitions import to_transitions
 from tests.toys import POINT, Point, point_experts, small_imitator
@@ -66,6 +67,32 @@ def test_a_single_way_to_a_goal_counts_as_finished():
 def test_only_the_features_are_compared():
     nearness = Nearness(demos_of(circle(LIMIT)), LIMIT, lambda rows: rows[:, 1:])
     assert distance(nearness, np.hstack([np.full((LIMIT, 1), 9), circle(LIMIT)])) < 1e-6
+
+
+class Falls:
+    """Stands in for a policy that circles as the expert does, but falls at once in the episodes with these numbers."""
+
+    def __init__(self, episodes):
+        self.episodes, self.played = episodes, 0
+
+    def get_state(self):
+        return {"falls": np.array(self.episodes)}
+
+
+class ScriptedJudge(Judge):
+    def _play(self, policy, start, stop):
+        policy.played += max(stop - start, 0)
+        fell = [number in policy.episodes for number in range(start, stop)]
+        return [self._nearness.project(circle(5 if falls else LIMIT), falls) for falls in fell]
+
+
+@pytest.mark.parametrize("earlier, episodes", [([], 8), ([Falls([1])], 16)])
+def test_a_policy_that_seems_good_plays_again_if_an_earlier_one_has_fallen(earlier, episodes):
+    nearness = Nearness(demos_of(circle(LIMIT), circle(LIMIT, 1)), LIMIT)
+    judge, lucky = ScriptedJudge(nearness, None, np.random.default_rng(0), 8 * LIMIT), Falls([9])
+    for policy in (Falls(range(8)), *earlier, lucky):
+        judge.offer(policy)
+    assert lucky.played == episodes and judge.content == (episodes == 8)
 
 
 @pytest.fixture
