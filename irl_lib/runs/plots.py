@@ -124,7 +124,7 @@ def _bands(groups: dict[str, list[Run]], x: tuple[str, str], y: str, title: str,
             label = textwrap.fill(plain_text(f"{name} (n = {len(runs)})"), 110, max_lines=3)
             axes.plot(grid, mean, color=f"C{index}", label=label, marker="." if len(grid) == 1 else "")
             axes.fill_between(grid, mean - error, mean + error, color=f"C{index}", alpha=0.2, linewidth=0)
-        if y == "RecentTrueReturn":
+        if y.endswith("TrueReturn"):
             _expert_lines(axes, [run for runs in groups.values() for run in runs])
         axes.set(title=title, xlabel=x[1], **_limits(top))
 
@@ -184,6 +184,7 @@ def draw_run(run: Run, more: Sequence[Panel], out: PathLike | None = None) -> An
     """The figure of one run's curves, followed by `more`. It is also written to `out`, if that is given."""
     returns = {"RecentTrueReturn": "last 20 training episodes", "EvalAverageReturn": "without noise"}
     returns["AverageReturn"] = "without noise, each epoch"
+    returns["NearestTrueReturn"] = "the kept policy"
     panels = [_lines(run, x, returns, "True return") for x in (_STEPS, _SECONDS)]
     if run.config.get("method") == "bc":
         errors = {"TrainingError": "training", "ValidationError": "held out"}
@@ -203,7 +204,8 @@ def draw_runs(runs: Sequence[Run], out: PathLike | None = None) -> Any:
     """The figure of each experiment's mean and standard error. It is also written to `out`, if that is given."""
     groups = group_by_settings(runs)
     panels = [_bands(groups, x, "RecentTrueReturn", "True return") for x in (_STEPS, _SECONDS)]
-    for name, looks in {**_SCORES, "DiscriminatorAccuracy": ("Discriminator's accuracy", None)}.items():
+    kept = {"NearestTrueReturn": ("True return of the kept policy", None)}
+    for name, looks in {**kept, **_SCORES, "DiscriminatorAccuracy": ("Discriminator's accuracy", None)}.items():
         if any(run.has(name) for run in runs):
             panels.append(_bands(groups, _STEPS, name, *looks))
     return save_figure(figure_of(panels, "Mean ± standard error over runs", shared_legend=True), out)

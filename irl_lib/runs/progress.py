@@ -76,6 +76,8 @@ class Progress:
     def _scores(self) -> list[str]:
         newest = self._newest
         scores = [f"return {newest['RecentTrueReturn']:.0f}{self._note}"] if "RecentTrueReturn" in newest else []
+        if self._note and "NearestTrueReturn" in newest:
+            scores.append(f"kept {newest['NearestTrueReturn']:.0f}{'' if scores else self._note}")
         if "SuccessRate" in newest:
             scores.append(f"success {newest['SuccessRate']:.0%}")
         if self._nearness and "Nearness" in newest:

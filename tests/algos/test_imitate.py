@@ -141,6 +141,17 @@ def test_a_run_that_is_saved_and_loaded_after_every_piece_of_the_head_start_ends
     assert model.learn(progress=False).is_finished()
 
 
+def test_the_log_the_picture_and_the_progress_line_show_the_kept_policys_return(capsys):
+    model = run(demos=EXPERTS, steps=4000, progress=True)
+    warm_up = next(row for row in model.history if row.get("RecentTrueReturn"))
+    assert warm_up["RecentTrueReturn"] < 5 * EXPERT_RETURN < warm_up["NearestTrueReturn"]
+    last = model.history[-1]["NearestTrueReturn"]
+    assert last == pytest.approx(model.evaluate(200)["mean_return"], rel=0.25)
+    lines = {line.get_label(): line for line in irl_lib.plot(model, figure=True).axes[0].lines}
+    assert lines["the kept policy"].get_ydata()[-1] == last
+    assert f"| kept {last:.0f}" in capsys.readouterr().err
+
+
 def test_with_a_number_of_steps_the_game_goes_on_and_never_loses_the_clone():
     model = run(demos=EXPERTS, steps=4000, max_kl=5.0)
     assert model.algo.total_timesteps >= 4000 and "Done" not in said(model) and is_expert(model)

@@ -205,6 +205,8 @@ class Imitator(Trainer, CloningSettings):
         judge = self._keeper.judge
         if judge.first is not None:
             self.logger.record_all({"BestNearness": judge.nearness, "JudgingTimesteps": judge.steps})
+            if self.keep_nearest and self._keeps_to_nearness:
+                self.logger.record_tabular("NearestTrueReturn", judge.kept_return)
         counted, self._counted_judging = self._counted_judging, judge.steps
         return (judge.steps - counted) * self.steered_by_nearness
 

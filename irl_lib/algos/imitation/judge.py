@@ -30,16 +30,18 @@ def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: 
     flatten, traces = env.spaces.observation.flatten_one, []
     for seed in seeds:
         rows, memory = [flatten(env.reset(seed))], np.zeros((1, policy.memory_size), np.float32)
+        earned = 0.0
         while True:
             actions, _, memory = policy.step(rows[-1][None].astype(policy.row_dtype, copy=False), memory, None)
             if not np.isfinite(actions).all():
                 terminated = True
                 break
-            observation, _, terminated, truncated = env.step(env.spaces.action.clip(actions)[0])
+            observation, reward, terminated, truncated = env.step(env.spaces.action.clip(actions)[0])
+            earned += env.reported(reward)
             if terminated or truncated or len(rows) == horizon:
                 break
             rows.append(flatten(observation))
-        traces.append(project(np.nan_to_num(np.array(rows)), terminated))
+        traces.append(project(np.nan_to_num(np.array(rows)), terminated)._replace(true_return=earned))
     return traces
 
 
@@ -53,7 +55,7 @@ class Judge:
 
     checkpointed = (
         *("kept_state", "_kept_scores", "ends_wrongly", "_leader_state", "_leader_score"),
-        *("_looks", "first", "_mishaps", "steps"),
+        *("_looks", "first", "_mishaps", "steps", "kept_return"),
     )
 
     def __init__(self, nearness: Nearness, run_jobs: RunJobs, rng: np.random.Generator, steps_per_policy: int) -> None:
@@ -68,6 +70,8 @@ class Judge:
     def forget(self) -> None:
         """Drop the kept policy, since it no longer compares with the ones to come."""
         self.kept_state: Arrays | None = None
+        #: The mean of the environment's return over the kept policy's episodes, which is only shown.
+        self.kept_return: float | None = None
         #: The nearness of the first policy judged.
         self.first: float | None = None
         #: Whether one of the kept policy's episodes ends early where the expert goes on, or the reverse.
@@ -175,6 +179,7 @@ class Judge:
                 scores.append(scores[-1])  # it will not be the last policy, so a rough figure will do
                 break
         self.kept_state, self._kept_scores = _state_of(policy), scores
+        self.kept_return = sum(trace.true_return for trace in traces) / len(traces)
         self.ends_wrongly = self._has_wrong_ending(traces)
         return scores[-1]
 

@@ -1,4 +1,4 @@
-"""How near a policy's episodes are to the demonstrations. Nothing here sees a reward."""
+"""How near a policy's episodes are to the demonstrations. No reward has a part in it."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ class Trace(NamedTuple):
 
     values: np.ndarray
     terminated: bool
+    #: Only shown to the user. No distance or choice depends on it.
+    true_return: float = 0.0
 
 
 class Projection(NamedTuple):
@@ -89,15 +91,15 @@ class Nearness:
 
     def __call__(self, traces: Sequence[Trace]) -> float:
         """The distance of these episodes, taken together."""
-        lost = [max(self.horizon - values.shape[1], 0) * terminated for values, terminated in traces]
-        views = [[(values[:, : self.horizon], absorbed) for (values, _), absorbed in zip(traces, lost)]]
+        lost = [max(self.horizon - values.shape[1], 0) * terminated for values, terminated, _ in traces]
+        views = [[(values[:, : self.horizon], absorbed) for (values, *_), absorbed in zip(traces, lost)]]
         if self._cut_off:
             # The recordings may show only how episodes begin. An ending after that still counts, by its share.
             shown = self._longest
             views.append(
                 [
                     (values[:, :shown], absorbed and max(shown - values.shape[1], 0) + absorbed * shown // self.horizon)
-                    for (values, _), absorbed in zip(traces, lost)
+                    for (values, *_), absorbed in zip(traces, lost)
                 ]
             )
         return min(float(abs(self._quantiles(view) - self._target).mean()) for view in views)
