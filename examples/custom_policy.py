@@ -31,8 +31,9 @@ class TensorFlowPolicy(LinearPolicy):
 
 
 for policy in (LinearPolicy(), TensorFlowPolicy()):
+    folder = f"runs/{type(policy).__name__}"
     with TRPO("CartPole-v1", policy, workers=1) as model:
         model.learn(int(sys.argv[1]) if len(sys.argv) > 1 else 40_000)
-        model.save("runs/linear")
+        model.save(folder)
         print(model.evaluate(episodes=3))
-    print(type(policy).__name__, "pushes", load_policy("runs/linear").act([0, 0, 0.1, 0], deterministic=True)[0])
+    print(type(policy).__name__, "pushes", load_policy(folder).act([0, 0, 0.1, 0], deterministic=True)[0])

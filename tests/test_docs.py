@@ -25,7 +25,8 @@ def test_every_link_leads_somewhere():
             path = page.parent / target if target else page
             assert path.exists(), (page, target)
             if anchor:
-                assert f"# {anchor.replace('-', ' ')}" in path.read_text(encoding="utf-8").lower().replace("`", "")
+                headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8").lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], page
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ class AIRLDiscriminator(MLPDiscriminator):
     )
 
     paper: ClassVar[dict[str, Any]] = {}  # it has no source
+    method_name = "airl"
     reward = "logit"
     needs_log_probs = True
     bounds_as_density = True

@@ -25,6 +25,8 @@ class Discriminator(Part, Network):
         preset: "paper" for the values of the research code, which the class has as `paper`. Settings override them.
     """
 
+    #: The built-in method that this kind of reward comes from. A run's own method is in its config.json.
+    method_name: ClassVar[str] = "gail"
     #: Whether `step` takes the expert's rows beside the learner's. Curiosity's does not.
     learns_from_expert: ClassVar[bool] = True
     #: What a checkpoint holds beside `get_state`.

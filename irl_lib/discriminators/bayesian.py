@@ -86,6 +86,7 @@ class TransitionClassifier(NetworkDiscriminator):
         reward_epsilon=1e-8,
         gradient_penalty_weight=0.0,
     )
+    method_name = "bgail"
     inputs = "state_action"
     needs_episodes = True
 

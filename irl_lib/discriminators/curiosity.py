@@ -39,6 +39,7 @@ class ForwardModel(Discriminator):
     )
     xla: bool = flag(False, doc="Compile with XLA on TensorFlow 2, which takes seconds and so pays only in long runs.")
 
+    method_name = "curiosity"
     learns_from_expert = False
     checkpointed = ("_rng", "_adam")
     network_methods = ("errors",)

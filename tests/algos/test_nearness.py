@@ -149,7 +149,8 @@ def test_the_last_policy_is_kept_on_request_in_the_papers_preset_and_with_the_en
     assert model.nearness < model.history[-1]["Nearness"] and model.policy is model.last_policy
 
 
-def test_judging_takes_under_a_tenth_of_a_long_runs_steps():
+def test_judging_takes_under_a_tenth_of_a_long_runs_steps(monkeypatch):
+    monkeypatch.setattr(keeper, "_LEAST_GAP", 0)
     model = linear_imitator()
     for _ in range(200):  # each new policy is judged as soon as the share allows
         model.algo.total_timesteps += 500

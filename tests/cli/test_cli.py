@@ -117,7 +117,7 @@ def test_tensorflow_is_not_imported_by(arguments, run):
         ("imitate CartPole-v1 --out RUN", "already holds a run"),
         ("imitate CartPole-v1 --out DEMOS", "Cannot write"),
         ("train", "Name an environment"),
-        ("train CartPole-v1 --algo sac", "'sac'"),
+        ("train CartPole-v1 --algo sarsa", "'sarsa'"),
         ("train CartPole-v1 --env-kwargs colour=red", "colour"),
         ("train --config RUN", "imitate --method optiongan"),
         ("train --config DEMOS", "is not a run's config.json"),

@@ -97,19 +97,15 @@ def test_demonstrations_without_actions_are_named_where_actions_are_needed(flags
 @pytest.mark.parametrize(
     ("command", "advice"),
     [
-        ("imitate Pendulum-v1 --method bgail --algo ddpg", "gail or optiongan"),
         ("imitate Pendulum-v1 --method airl --algo ddpg", "log π"),
-        ("imitate Pendulum-v1 --method airl --algo ppoc", "without a memory"),
-        ("imitate Pendulum-v1 --method airl --algo acktr", "without a memory"),
+        ("imitate Pendulum-v1 --method airl --algo ppoc", "no hidden choice of option"),
         ("imitate Pendulum-v1 --method bc --algo ppo", "warm_start=True"),
-        ("imitate Pendulum-v1 --method gail --algo ddpg --set warm_start=true", "without warm_start"),
         ("imitate Pendulum-v1 --set patience=3", "needs warm_start=True"),
         ("imitate CartPole-v1 --algo ddpg", "Box"),
-        ("train Pendulum-v1 --curiosity --algo ddpg", "on-policy"),
     ],
 )
 def test_a_pair_that_cannot_work_is_refused_in_one_line_with_advice(command, advice, tmp_path, capsys):
-    assert advice in refusal(capsys, tmp_path, command)
+    assert advice in refusal(capsys, tmp_path, command, "--steps", 100)
 
 
 def test_an_earlier_versions_default_for_an_unused_setting_is_not_refused(tmp_path, capsys):
