@@ -50,6 +50,13 @@ def test_only_a_demonstration_that_ended_early_has_a_terminal_step_even_if_its_f
     np.testing.assert_allclose(moves, 0.2 * rows["actions"][~rows["terminated"]], atol=1e-6)
 
 
+def test_iq_learns_policy_is_slower_than_its_critics_for_box_actions_unless_the_user_says_otherwise(tmp_path):
+    IQLearn(Point, point_experts(), qf_learning_rate=0.02).save(tmp_path)
+    assert load(tmp_path, Point).algo.policy_learning_rate == pytest.approx(0.002)
+    assert IQLearn(Point, point_experts(), policy_learning_rate=0.001).algo.policy_learning_rate == 0.001
+    assert IQLearn(Steps, step_experts()).algo.policy_learning_rate == 0.001
+
+
 def test_iq_learns_loss_is_the_papers():
     model = IQLearn(Steps, step_experts(), algo=recording(SAC), **TINY, temperature=0.4, reward_penalty=0.3)
     model.step()
@@ -69,12 +76,14 @@ def test_iq_learns_loss_is_the_papers():
 def test_it_learns_where_every_reward_of_the_environment_is_nan_and_goes_on_after_loading(method, env, tmp_path):
     experts = point_experts(10) if env is Point else step_experts(10)
     sizes = dict(TINY, qf_hidden_sizes=32, batch_size=64, epoch_length=200, steps_per_round=50, min_pool_size=100)
-    rates = dict(qf_learning_rate=0.003, policy_learning_rate=0.003, gamma=0.8, judge=False)
+    rates = dict(qf_learning_rate=0.003, gamma=0.8, judge=False)
+    if (method, env) != (IQLearn, Point):
+        rates["policy_learning_rate"] = 0.003
     model = method(without_reward(env), experts, policy=dict(hidden_sizes=16), **sizes, **rates)
     returns = []
     model.learn(1200, lambda _: returns.append(evaluate_policy(model.policy, env, 20)["mean_return"]), progress=False)
     standing_still = -20 / 3 * (2 if env is Point else 1)
-    assert sorted(returns)[-2] > standing_still / 2  # IQ-Learn's policy swings from one epoch to the next
+    assert sorted(returns)[-2] > standing_still / 2
     if (method, env) == (IQLearn, Steps):
         model.save(tmp_path)
         same_future(model, load(tmp_path, without_reward(env)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.imitation.replayed import ReplayImitator
 from irl_lib.algos.rl.critics import CriticActions
 from irl_lib.algos.rl.sac import SAC
@@ -12,6 +13,8 @@ from irl_lib.policies.distributions import LOGITS
 from irl_lib.settings import positive
 
 _TEMPERATURE = 0.01
+#: With Box actions the policy and the critics chase each other in circles, unless the policy is much the slower.
+_POLICY_RATE_SHARE = 0.1
 
 
 class IQLearn(ReplayImitator):
@@ -24,6 +27,13 @@ class IQLearn(ReplayImitator):
     reward_penalty: float = positive(0.5, doc="The weight of the mean of r², which makes the divergence χ².")
 
     name = "iq"
+
+    def _take_parts(self, parts: Assembly) -> None:
+        algo, name = self.algo, "policy_learning_rate"
+        unset = name not in parts.settings["algo"] and isinstance(algo, SAC) and algo.spaces.action.kind == "Box"
+        if unset and algo.policy_learning_rate == algo.declared_settings()[name].default:
+            algo.change_setting(name, _POLICY_RATE_SHARE * algo.qf_learning_rate)
+        super()._take_parts(parts)
 
     def build_method(self) -> None:
         algo = self.algo
