@@ -25,7 +25,7 @@ from irl_lib.workers.transports import (
     ProcessTransport,
     Transport,
     can_start_processes,
-    check_open_files,
+    check_room_for,
     usable_cores,
 )
 
@@ -94,7 +94,7 @@ class SamplerPool:
             workers = 0
         self.workers = min(mpi.sampler_ranks() or usable_cores(), self.most_samplers) if workers is None else workers
         if not mpi.sampler_ranks():
-            check_open_files(self.workers)
+            check_room_for(self.workers)
         mpi.check_ranks(self.workers)
         #: How many samplers take turns if there are no workers.
         self.inline_samplers = 1

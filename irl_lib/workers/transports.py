@@ -17,6 +17,8 @@ from irl_lib.workers.tasks import Task, Worker
 _FILES_PER_WORKER = 2
 #: For the logs, the checkpoints, imports, and the pipes that starting a worker needs for a moment.
 _SPARE_FILES = 24
+#: Less than any worker takes, with Python, NumPy and gymnasium loaded.
+_LEAST_WORKER_BYTES = 30_000_000
 
 
 def can_start_processes() -> bool:
@@ -24,8 +26,8 @@ def can_start_processes() -> bool:
     return not multiprocessing.current_process().daemon
 
 
-def check_open_files(workers: int) -> None:
-    """Refuse more worker processes than this process may open files for."""
+def check_room_for(workers: int) -> None:
+    """Refuse more worker processes than the limit on open files, or the machine's memory, has room for."""
     if not workers or os.name != "posix":
         return
     import resource
@@ -37,6 +39,9 @@ def check_open_files(workers: int) -> None:
             f"{workers} workers need more open files than the limit of {limit}, which has room for {room}. "
             "Lower workers, or raise the limit with `ulimit -n`."
         )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if workers * _LEAST_WORKER_BYTES > memory:
+        raise UsageError(f"{workers} workers do not fit into {memory / 1e9:.0f} GB of memory. Lower workers.")
 
 
 def usable_cores() -> int:

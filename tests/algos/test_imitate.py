@@ -1,4 +1,5 @@
 import json
+import types
 
 import numpy as np
 import pytest
@@ -150,6 +151,15 @@ def test_the_log_the_picture_and_the_progress_line_show_the_kept_policys_return(
     lines = {line.get_label(): line for line in irl_lib.plot(model, figure=True).axes[0].lines}
     assert lines["the kept policy"].get_ydata()[-1] == last
     assert f"| kept {last:.0f}" in capsys.readouterr().err
+
+
+def test_the_game_waits_longer_for_a_gain_the_further_it_is_from_the_goal(monkeypatch):
+    monkeypatch.setattr(imitate, "_MOST_PATIENCE", 10_000)
+    model, waits = HeadStartOptionGAN(Counted, STATES, **SETTINGS), []
+    for shortfall in (0.5, 1.5, 3):
+        model._judge = types.SimpleNamespace(shortfall=shortfall, nearness=0.1, first=4, ends_wrongly=False)
+        waits.append(model._patience())
+    assert waits == [1000, 2250, 4000]
 
 
 def test_with_a_number_of_steps_the_game_goes_on_and_never_loses_the_clone():

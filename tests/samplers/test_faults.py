@@ -166,6 +166,12 @@ def test_the_timeout_catches_a_sampler_that_never_finishes_making_its_environmen
         batch(pool, 1)
 
 
+def test_more_workers_than_the_memory_holds_are_refused(make_pool, monkeypatch):
+    monkeypatch.setattr("irl_lib.workers.transports._LEAST_WORKER_BYTES", 10**15)
+    with pytest.raises(UsageError, match="2 workers do not fit into"):
+        make_pool(Point, 2, 2)
+
+
 def test_more_workers_than_open_files_allow_are_refused_and_as_many_as_are_offered_start(make_pool):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)

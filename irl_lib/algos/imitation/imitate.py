@@ -35,8 +35,8 @@ _JUDGING_ALLOWANCE = 30_000
 _LEAST_NOISE, _MOST_NOISE = 0.1, 0.4
 #: The game gives up after so many steps without a gain, from a policy that is almost there to one that is far off.
 _LEAST_PATIENCE, _MOST_PATIENCE = 30_000, 250_000
-#: Gains come more slowly where there is more to control, so the least may be taken for up to so many action values.
-_MOST_VALUES = 3
+#: Gains come more slowly where there is more to control: the least grows with the square of the shortfall, as far as
+#: the square of the number of action values.
 #: A policy whose episodes end otherwise than the expert's gets at least this share of the most.
 _WRONG_ENDING_SHARE = 0.8
 #: A gain is a tenth of the distance, but within these limits.
@@ -196,8 +196,8 @@ class HeadStartOptionGAN(OptionGAN):
 
     def _patience(self) -> int:
         action, judge = self.algo.spaces.action, self._judge
-        values = min(action.size, _MOST_VALUES) if action.kind == "Box" else 1
-        least = _LEAST_PATIENCE * np.clip(judge.shortfall**2, 1, values)
+        values = action.size if action.kind == "Box" else 1
+        least = min(_LEAST_PATIENCE * np.clip(judge.shortfall, 1, values) ** 2, _MOST_PATIENCE)
         return int(max(_MOST_PATIENCE * max(self._share_left(), _WRONG_ENDING_SHARE * judge.ends_wrongly), least))
 
     def _judge_if_due(self, last: bool) -> None:
