@@ -1,8 +1,7 @@
 """`irl-lib imitate` from states alone, with no other flag than the case's. An interrupted run goes on where it stopped.
 
 python benchmarks/headline.py steps                     the cases that are limited by steps, one core for each run
-python benchmarks/headline.py seconds                   the timed cases, one by one: run it when nothing else runs
-python benchmarks/headline.py yardstick --release DIR   version 0.1.0, checked out in DIR, for 100,000 steps of Hopper
+python benchmarks/headline.py seconds --release DIR     the timed cases beside version 0.1.0, with nothing else running
 python benchmarks/headline.py peer --peer PYTHON        `imitation`'s GAIL, stopped at 25 times Hopper's median here
 python benchmarks/headline.py show                      the tables
 """
@@ -117,17 +116,19 @@ def steps(args: argparse.Namespace) -> None:
 
 
 def seconds(args: argparse.Namespace) -> None:
-    for name in args.cases:
-        for seed in [] if CASES[name].steps else missing_seeds(args, name):
-            add_result(args.results, {"name": name, "seed": seed, **run(name, seed)})
+    """A shared machine's speed drifts, so each seed has a yardstick of its own, which is taken just before its runs."""
+    for seed in args.seeds:
+        for name in ["yardstick", *(name for name in args.cases if not CASES[name].steps)]:
+            if seed in missing_seeds(args, name):
+                result = yardstick(args.release, seed) if name == "yardstick" else run(name, seed)
+                add_result(args.results, {"name": name, "seed": seed, **result})
 
 
-def yardstick(args: argparse.Namespace) -> None:
-    for seed in missing_seeds(args, "yardstick"):
-        with tempfile.TemporaryDirectory() as out:
-            flags = "--demos", (DEMOS / TASKS["Hopper-v4"].demos).resolve(), "--steps", 100_000, "--seed", seed
-            _, taken = command("imitate", "Hopper-v4", *flags, "--out", out, checkout=args.release.resolve())
-        add_result(args.results, {"name": "yardstick", "seed": seed, "seconds": taken})
+def yardstick(release: pathlib.Path, seed: int) -> dict[str, Any]:
+    """The seconds that version 0.1.0 takes for 100,000 steps of Hopper."""
+    with tempfile.TemporaryDirectory() as out:
+        flags = "--demos", (DEMOS / TASKS["Hopper-v4"].demos).resolve(), "--steps", 100_000, "--seed", seed
+        return {"seconds": command("imitate", "Hopper-v4", *flags, "--out", out, checkout=release.resolve())[1]}
 
 
 def peer(args: argparse.Namespace) -> None:
@@ -140,13 +141,13 @@ def peer(args: argparse.Namespace) -> None:
 def show(args: argparse.Namespace) -> None:
     print_row("Case", "Expert", "Target", "Return by seed, from 0", "Steps, in thousands", "Seconds", "Passed")
     print_row(*["---"] * 7)
-    most_seconds = statistics.median([row["seconds"] for row in rows_of(args, "yardstick")] or [np.inf])
+    allowed = {row["seed"]: row["seconds"] for row in rows_of(args, "yardstick")}
     for name, case in CASES.items():
         rows = rows_of(args, name)
         if not rows:
             continue
         target = TASKS[case.env].target if case.env in SMALL_TASKS else round(0.9 * rows[0]["expert"])
-        within = [row["steps"] <= case.steps if case.steps else row["seconds"] <= most_seconds for row in rows]
+        within = [row["steps"] <= case.steps if case.steps else row["seconds"] <= allowed[row["seed"]] for row in rows]
         passed = sum(row["return"] >= target and inside for row, inside in zip(rows, within))
         returns, spent, taken = (
             ", ".join(f"{row[key] / unit:.0f}" for row in rows if key in row)
@@ -159,13 +160,15 @@ def show(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (steps, seconds, yardstick, peer, show)}
+    jobs = {job.__name__: job for job in (steps, seconds, peer, show)}
     parser = table_parser(__doc__, "headline.jsonl", seeds=5)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
     parser.add_argument("--release", type=pathlib.Path, help="a checkout of version 0.1.0")
     parser.add_argument("--peer", metavar="PYTHON", help="the Python of an environment that has `imitation`")
     arguments = parser.parse_args()
+    if arguments.job == "seconds" and not arguments.release:
+        parser.error("seconds needs --release")
     jobs[arguments.job](arguments)
     if arguments.job != "show":
         show(arguments)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -88,6 +90,8 @@ def _run(args: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. `argv` is the command line without the program's name."""
+    # Otherwise Python spends a second or two after the command on collecting TensorFlow's objects.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         with contextlib.suppress(ValueError):  # it may be closed
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import pathlib
+import sys
 import time
 from typing import Any
 
@@ -25,8 +26,22 @@ class TensorBoardOutput(Output):
     def __init__(self, folder: pathlib.Path) -> None:
         self._folder = folder
         self._writer: Any = None
+        self._waiting: Row | None = None
 
     def write_row(self, row: Row) -> None:
+        if self._waiting is None and "tensorflow" not in sys.modules:
+            # A run imports it while its samplers are busy, which saves seconds. So the first row waits for the next.
+            self._waiting = dict(row)
+            return
+        self._write_waiting()
+        self._write(row)
+
+    def _write_waiting(self) -> None:
+        row, self._waiting = self._waiting, None
+        if row is not None:
+            self._write(row)
+
+    def _write(self, row: Row) -> None:
         summary = tensorflow().Summary()
         for name, value in row.items():
             if isinstance(value, (int, float)):
@@ -59,6 +74,7 @@ class TensorBoardOutput(Output):
         self._writer.flush()
 
     def close(self) -> None:
+        self._write_waiting()
         writer, self._writer = self._writer, None
         if writer is not None:
             writer.close()

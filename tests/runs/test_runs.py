@@ -10,7 +10,7 @@ from irl_lib.discriminators import Discriminator
 from irl_lib.nn import tensorflow
 from irl_lib.policies import GaussianMLPPolicy
 from irl_lib.runs import files, folder
-from tests.toys import ROOT, Point, small_imitator, small_trpo
+from tests.toys import ROOT, Point, python, small_imitator, small_trpo
 
 X = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
 
@@ -53,6 +53,18 @@ def test_saving_twice_leaves_one_of_each_log_with_every_column(model, tmp_path):
         if value.tag == "Entropy"
     }
     assert logged == pytest.approx({int(row["TotalTimesteps"]): float(row["Entropy"]) for row in rows})
+
+
+def test_the_first_row_for_tensorboard_does_not_import_tensorflow_and_is_not_lost(tmp_path):
+    script = f"""import pathlib, sys
+from irl_lib.runs.tensorboard import TensorBoardOutput
+output = TensorBoardOutput(pathlib.Path({str(tmp_path)!r}))
+output.write_row(dict(TotalTimesteps=7))
+print("tensorflow" in sys.modules)
+output.close()"""
+    assert python("-c", script).stdout == "False\n"
+    (events,) = tmp_path.glob("events.out.tfevents.*")
+    assert [event.step for event in tensorflow().train.summary_iterator(str(events))] == [0, 7]
 
 
 def test_log_to_refuses_a_folder_that_holds_a_run(model, tmp_path):
