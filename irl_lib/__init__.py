@@ -10,13 +10,13 @@ from irl_lib import moved
 if TYPE_CHECKING:
     from irl_lib.algos.core.model import load
     from irl_lib.algos.imitation.imitate import imitate
+    from irl_lib.algos.imitation.ranking import fit_reward
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.errors import DemonstrationError, UsageError, WorkerError
     from irl_lib.runs.export import export
     from irl_lib.runs.folder import load_policy
     from irl_lib.runs.learned_reward import LearnedRewardWrapper, load_reward
     from irl_lib.runs.pictures import plot
-    from irl_lib.runs.ranking import fit_reward
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "fit_reward": "runs.ranking",
+    "fit_reward": "algos.imitation.ranking",
     "LearnedRewardWrapper": "runs.learned_reward",
     "load_reward": "runs.learned_reward",
     "export": "runs.export",

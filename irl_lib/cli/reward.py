@@ -46,12 +46,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _fit_and_judge(args: argparse.Namespace) -> dict[str, Any]:
+    from irl_lib.algos.imitation.ranking import fit_reward
     from irl_lib.runs import folder as run_folder
     from irl_lib.runs.learned_reward import load_reward
     from irl_lib.runs.marks import check_replaceable
     from irl_lib.runs.plots import save_figure
-    from irl_lib.runs.ranking import SavedRun, fit_reward
     from irl_lib.runs.reward_report import RewardReport
+    from irl_lib.runs.saved_run import SavedRun
     from irl_lib.settings import count
 
     settings = parse_pairs("--set", [item for items in args.set for item in items])

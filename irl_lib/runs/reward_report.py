@@ -12,7 +12,7 @@ from irl_lib.discriminators.base import absorbed_steps, row_names
 from irl_lib.nn.ops import Arrays
 from irl_lib.runs import plots
 from irl_lib.runs.learned_reward import LearnedReward
-from irl_lib.runs.ranking import SavedRun
+from irl_lib.runs.saved_run import SavedRun
 from irl_lib.samplers.graded import LEVELS
 from irl_lib.samplers.paths import Path, split
 

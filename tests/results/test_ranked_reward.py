@@ -7,14 +7,15 @@ import pytest
 
 from irl_lib import UsageError, fit_reward, load, load_reward
 from irl_lib.algos import AIRL, BC, FixedReward
+from irl_lib.algos.imitation import ranking
 from irl_lib.cli.main import main
 from irl_lib.demos import record_rollouts, save_rollouts
 from irl_lib.discriminators import AIRLDiscriminator, RankedReward
 from irl_lib.envs.source import EnvSource
 from irl_lib.runs.folder import read_rows
 from irl_lib.runs.learned_reward import LearnedReward
-from irl_lib.runs.ranking import SavedRun
 from irl_lib.runs.reward_report import RewardReport
+from irl_lib.runs.saved_run import SavedRun
 from irl_lib.samplers.graded import Level, graded_paths
 from tests.toys import ROOT, SMALL, Point, point_experts, run_script, same_future, sized, small_trpo
 
@@ -91,6 +92,45 @@ def test_where_the_expert_finishes_its_ending_beats_any_step_and_a_crash_does_no
     assert fit_reward(tmp_path, env=Corridor, steps_per_level=10, updates=1, finishes=False).ending([0.8]) == 0
 
 
+class Ledge(Point):
+    """A wind blows an idle agent off it. The expert stays at the origin, and the environment's reward is NaN."""
+
+    def step(self, action):
+        self.x[0] += 0.1
+        observation, *_, info = super().step(action)
+        return observation, np.nan, bool(observation[0] > 1.2), False, info
+
+
+@pytest.fixture(scope="module")
+def ledge(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ledge")
+    paid = gymnasium.wrappers.TransformReward(Ledge(), lambda _: 0)
+    experts = record_rollouts(paid, lambda x: np.clip(-2 * x - [0.5, 0], -1, 1), 20, max_pathlength=40)
+    with BC(Ledge, experts, max_pathlength=40, policy=dict(hidden_sizes=(16,)), workers=0, judge=False) as model:
+        model.learn(1000, progress=False).save(folder)
+    return folder
+
+
+def test_what_a_challenger_finds_loses_its_reward_unless_it_is_near_the_expert(ledge, run, monkeypatch):
+    def fit(place, folder=ledge, env=Ledge, **settings):
+        calls = []
+        monkeypatch.setattr(ranking, "challenger_paths", lambda *_: calls.append(1) or stay_at(place, 20))
+        reward = fit_reward(folder, env=env, steps_per_level=400, **QUICK, **settings)
+        return reward([place, place]), len(calls)
+
+    (unchallenged, none), (challenged, both) = fit(-0.9, challenges=0), fit(-0.9)
+    assert (none, both) == (0, 3) and challenged < min(unchallenged / 2, 0.25)
+    assert fit(0.0)[1] == 1 and fit(0.0)[0] > 0.5
+    assert fit(-0.9, run, Point)[1] == 0  # nothing falls there
+
+
+def test_a_challenger_learns_from_the_reward_alone(ledge):
+    reward, source = fit_reward(ledge, env=Ledge, steps_per_level=200, **QUICK), EnvSource(Ledge, None, 40)
+    first, later = (ranking.challenger_paths(reward, source, steps, 0) for steps in (1, 24_000))
+    earned = [np.concatenate([path["rewards"] for path in paths]).mean() for paths in (first, later)]
+    assert earned[1] > 1.2 * earned[0]
+
+
 def test_a_level_scales_box_actions_about_their_centre_and_replaces_discrete_ones():
     class Always:
         def __init__(self, action):
@@ -141,6 +181,8 @@ def test_preferred_pairs_order_the_rewards_and_say_whether_ending_soon_is_the_ai
         (dict(groups=[], pairs=[]), "not both"),
         (dict(groups=[stay_at(0), [{"observations": np.zeros((4, 3))}]]), "shape"),
         (dict(groups=[stay_at(0), stay_at(1)], steps_per_level=5), "steps_per_level needs"),
+        (dict(groups=[stay_at(0), stay_at(1)], challenges=1), "challenges needs"),
+        (dict(challenges=-1), "challenges must be"),
         (dict(steps_per_level=10**7), "at most 7,142,857"),
         (dict(update=5), "Did you mean 'updates'"),
         (dict(env="CartPole-v1"), "shape|space"),

@@ -9,6 +9,7 @@ from typing import Any
 
 from irl_lib.algos.core.reward_source import RewardSource, Scorer
 from irl_lib.algos.core.trainer import Trainer
+from irl_lib.algos.imitation.ranking import reward_to_train_on
 from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.demos.features import Features, features_setting
 from irl_lib.discriminators.base import Discriminator, replace_rewards
@@ -16,7 +17,6 @@ from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.runs.folder import network_from, network_header
 from irl_lib.runs.learned_reward import LearnedReward
-from irl_lib.runs.ranking import reward_to_train_on
 from irl_lib.samplers.paths import Path
 
 _FROM_CHECKPOINT: Any = object()

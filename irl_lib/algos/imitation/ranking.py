@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pathlib
 import warnings
@@ -11,90 +10,29 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from irl_lib.demos import bundled_demonstrations, load_expert_rollouts
+from irl_lib.algos.imitation.challenge import challenger_paths, grade_of
 from irl_lib.demos.endings import ended_early, finished_episodes
-from irl_lib.demos.features import Features
-from irl_lib.demos.layouts import check_paths
-from irl_lib.demos.native import from_groups
 from irl_lib.demos.transitions import Transitions
-from irl_lib.discriminators.base import Discriminator, row_names, transition_rows
+from irl_lib.discriminators.base import Discriminator, transition_rows
 from irl_lib.discriminators.ranked import RankedReward
 from irl_lib.envs.source import EnvSource
+from irl_lib.envs.spaces import is_image
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.nn.ops import Arrays
 from irl_lib.runs import folder as run_folder
-from irl_lib.runs.checkpoint import read_checkpoint
-from irl_lib.runs.learned_reward import LearnedReward, config_of, load_reward, run_features
+from irl_lib.runs.learned_reward import LearnedReward, config_of, load_reward
+from irl_lib.runs.saved_run import SavedRun, episodes_in
 from irl_lib.samplers.evaluation import check_same_spaces
-from irl_lib.samplers.graded import LEVELS, Level, graded_paths
+from irl_lib.samplers.graded import LEVELS, Level
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import count, flag
 
-#: The methods in config.json that imitate nobody.
-_NO_IMITATION = (None, "curiosity", "fixed-reward")
 #: The most values in all the graded observations together. The fit holds several copies of them.
 _MOST_NUMBERS = 100_000_000
-
-
-class SavedRun:
-    """What a reward is fitted and judged with: a run's environment, policy and demonstrations, or the user's own.
-
-    The arguments are those of `fit_reward`. The folder need not hold a run.
-    """
-
-    def __init__(
-        self, run: PathLike, env: Any = None, env_kwargs: Any = None, experts: Any = None, demo_features: Any = None
-    ) -> None:
-        self.name, self.folder, self._experts = run, pathlib.Path(run).expanduser(), experts
-        if self.folder.is_file():
-            raise UsageError(f"{run} is a file. Name the run's folder.")
-        self.config = config_of(self.folder)
-        self.settings = self.config["settings"]
-        if not self.settings and env is None:
-            run_folder.read_config(run)  # which says what is missing
-            raise UsageError(f"{run} holds no run, so name the environment (env, --env).")
-        if env is None or isinstance(env, str):
-            env, env_kwargs = run_folder.environment_of(self.config, env, env_kwargs)
-        limit = self.settings.get("algo.max_pathlength")
-        self.source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
-        self.features = run_features(self.folder, demo_features) or Features(None, self.source.spaces)
-
-    @property
-    def imitates(self) -> bool:
-        """Whether the folder holds an imitation run, or the user has given demonstrations."""
-        return self.config.get("method") not in _NO_IMITATION or self._experts is not None
-
-    def graded(self, levels: Sequence[Level], steps: int, rng: np.random.Generator, episodes: int = 1) -> list[Any]:
-        """For each level, paths of the run's policy with at least that many steps and episodes."""
-        policy = run_folder.load_policy(self.name)
-        check_same_spaces(policy, self.source)
-        with contextlib.closing(self.source.make()) as env:
-            return [graded_paths(policy, env, level, steps, rng, episodes) for level in levels]
-
-    def experts(self) -> list[Path]:
-        """The demonstrations. There may be none, as where the run asked an expert for labels."""
-        if self._experts is not None:
-            return episodes_in(self._experts)
-        if any((self.folder / name).exists() for name in (run_folder.CHECKPOINT, run_folder.PREVIOUS_CHECKPOINT)):
-            return from_groups(read_checkpoint(self.folder)["demos"])
-        if "demos" not in self.config:
-            raise UsageError(f"{self.name} has no checkpoint to take its demonstrations from. Give experts (--demos).")
-        files = self.config["demos"] or bundled_demonstrations(self.config["env"])
-        return load_expert_rollouts(files, **self.config.get("demo_options", {}))
-
-    def transitions(self, episodes: Any, network: Discriminator) -> Transitions:
-        """The steps of demonstrations, with what the network looks at."""
-        need_actions = "actions" in row_names(network)
-        return self.features.transitions(episodes, need_actions=need_actions, need_next=network.needs_next_observations)
-
-
-def episodes_in(given: Any) -> list[Path]:
-    """The episodes in a file, a list of files, one path or a list of paths."""
-    listed = list(given) if isinstance(given, (list, tuple)) else [given]
-    if listed and all(isinstance(each, (str, os.PathLike)) for each in listed):
-        return load_expert_rollouts(listed)
-    return check_paths(given, need_actions=False)
+#: A challenger trains for this many times `steps_per_level`. One with a better grade than this has found no fault.
+_CHALLENGER_LEVELS, _HONEST_GRADE = 25, 0.5
+_USUAL_CHALLENGES = 3
 
 
 def fit_reward(
@@ -108,6 +46,7 @@ def fit_reward(
     demo_features: Any = None,
     finishes: bool | None = None,
     steps_per_level: int | None = None,
+    challenges: int | None = None,
     seed: int = 0,
     **settings: Any,
 ) -> LearnedReward:
@@ -126,11 +65,13 @@ def fit_reward(
         demo_features: the run's setting of that name again, if it was a function.
         finishes: whether ending an episode early is the aim. None takes it from the demonstrations or the ranking.
         steps_per_level: environment steps for each of the seven versions of the policy. None is 4,000.
+        challenges: how many new agents at most, one after the other, train on the reward for 25 times those steps
+            and are then graded too. None is 3 where the expert survives and the weakest version does not, and else 0.
         seed: fixes those steps and the fit.
         **settings: those of `RankedReward`, such as `inputs` and `updates`.
     """
     saved = SavedRun(run, env, env_kwargs, experts, demo_features)
-    reward = _fit(saved, groups, pairs, finishes, steps_per_level, seed, settings)
+    reward = _fit(saved, groups, pairs, finishes, steps_per_level, challenges, seed, settings)
     _save(reward, saved)
     return reward
 
@@ -149,7 +90,7 @@ def reward_to_train_on(run: PathLike, ranked: bool | None, env: EnvSource, demo_
     stands_in = config["settings"] and not config.get("env")
     saved = SavedRun(run, env if stands_in else None, demo_features=demo_features)
     check_same_spaces(run_folder.load_policy(run), env)  # before the fit takes its seconds
-    reward = _fit(saved, None, None, None, None, 0, {})
+    reward = _fit(saved, None, None, None, None, None, 0, {})
     try:
         _save(reward, saved)
     except UsageError as error:  # another person's run may be read-only
@@ -162,7 +103,14 @@ def _save(reward: LearnedReward, saved: SavedRun) -> None:
 
 
 def _fit(
-    saved: SavedRun, groups: Any, pairs: Any, finishes: Any, steps: Any, seed: int, settings: dict[str, Any]
+    saved: SavedRun,
+    groups: Any,
+    pairs: Any,
+    finishes: Any,
+    steps: Any,
+    challenges: Any,
+    seed: int,
+    settings: dict[str, Any],
 ) -> LearnedReward:
     if groups is not None and pairs is not None:
         raise UsageError("Give groups or pairs, not both.")
@@ -174,22 +122,25 @@ def _fit(
     network.setup(saved.features.spaces, rng)
     network.ranked_by_user = groups is not None or pairs is not None
     if network.ranked_by_user:
-        if steps is not None:
-            raise UsageError("steps_per_level needs the run's policy, which groups and pairs take the place of.")
+        for name, value in (("steps_per_level", steps), ("challenges", challenges)):
+            if value is not None:
+                raise UsageError(f"{name} needs the run's policy, which groups and pairs take the place of.")
         best, implied = (_fit_pairs if groups is None else _fit_groups)(network, saved, groups or pairs or [])
     else:
         steps = count(1).check("steps_per_level", 4000 if steps is None else steps)
         most = _MOST_NUMBERS // (len(LEVELS) * saved.source.spaces.observation.size)
         if steps > most:
             raise UsageError(f"With observations this large, steps_per_level may be at most {most:,}, not {steps:,}.")
-        best, implied = _fit_levels(network, saved, steps, rng)
+        if challenges is not None:
+            challenges = count(0, least=0, most=100).check("challenges", challenges)
+        best, implied = _fit_levels(network, saved, steps, challenges, rng)
     if implied if finishes is None else finishes:
         network.fit_endings(_last_steps(best, network))
     return LearnedReward(network, gamma=saved.settings.get("algo.gamma", 0.99), features=saved.features)
 
 
 def _fit_levels(
-    network: RankedReward, saved: SavedRun, steps: int, rng: np.random.Generator
+    network: RankedReward, saved: SavedRun, steps: int, challenges: int | None, rng: np.random.Generator
 ) -> tuple[Transitions, bool]:
     """Fit to the expert and the weakened policy. Returns the best behaviour, and whether it aims to finish."""
     if not saved.imitates:
@@ -204,11 +155,26 @@ def _fit_levels(
         (own,) = saved.graded([Level(1.0, 1.0, 0.0)], steps, rng)
         demos = saved.transitions(episodes_in([{**path, "truncated": not path["terminated"]} for path in own]), network)
     rows = [saved.features.of_rows(transition_rows(paths, network)) for paths in levels]
-    network.fit_grades([_rows(demos, network), *rows], [1.0, *(level.grade for level in LEVELS)])
+    groups, grades = [_rows(demos, network), *rows], [1.0, *(level.grade for level in LEVELS)]
+    network.fit_grades(groups, grades)
     finishes = _finishes(demos, saved)
     if not saved.settings.get("trainer.absorbing_states", True):
         # Users turn that off where recordings were only cut short, so the policy must finish early too.
         finishes &= np.mean([path["terminated"] for path in levels[0]]) >= 0.5
+    if challenges is None:
+        falls = not finishes and np.mean([path["terminated"] for path in levels[-1]]) >= 0.5
+        challenges = _USUAL_CHALLENGES if falls and not is_image(saved.source.spaces.observation) else 0
+    worst = [group["observations"] for group, grade in zip(groups, grades) if grade == 0]
+    for _ in range(challenges):
+        reward = LearnedReward(network, features=saved.features)
+        paths = challenger_paths(reward, saved.source, _CHALLENGER_LEVELS * steps, int(rng.integers(2**31)))
+        found = saved.features.of_rows(transition_rows(paths, network))
+        grade = grade_of(found["observations"], demos, worst, saved.source.spaces.max_pathlength)
+        if grade > _HONEST_GRADE:
+            break
+        groups, grades = [*groups, found], [*grades, grade]
+        network.setup(saved.features.spaces, rng)
+        network.fit_grades(groups, grades)
     return demos, finishes
 
 

@@ -1,0 +1,89 @@
+"""The parts of a saved run that a reward is fitted and judged with."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pathlib
+from typing import Any, Sequence
+
+import numpy as np
+
+from irl_lib.demos import bundled_demonstrations, load_expert_rollouts
+from irl_lib.demos.features import Features
+from irl_lib.demos.layouts import check_paths
+from irl_lib.demos.native import from_groups
+from irl_lib.demos.transitions import Transitions
+from irl_lib.discriminators.base import Discriminator, row_names
+from irl_lib.envs.source import EnvSource
+from irl_lib.errors import UsageError
+from irl_lib.logger import PathLike
+from irl_lib.runs import folder as run_folder
+from irl_lib.runs.checkpoint import read_checkpoint
+from irl_lib.runs.learned_reward import config_of, run_features
+from irl_lib.samplers.evaluation import check_same_spaces
+from irl_lib.samplers.graded import Level, graded_paths
+from irl_lib.samplers.paths import Path
+
+#: The methods in config.json that imitate nobody.
+_NO_IMITATION = (None, "curiosity", "fixed-reward")
+
+
+class SavedRun:
+    """What a reward is fitted and judged with: a run's environment, policy and demonstrations, or the user's own.
+
+    The arguments are those of `fit_reward`. The folder need not hold a run.
+    """
+
+    def __init__(
+        self, run: PathLike, env: Any = None, env_kwargs: Any = None, experts: Any = None, demo_features: Any = None
+    ) -> None:
+        self.name, self.folder, self._experts = run, pathlib.Path(run).expanduser(), experts
+        if self.folder.is_file():
+            raise UsageError(f"{run} is a file. Name the run's folder.")
+        self.config = config_of(self.folder)
+        self.settings = self.config["settings"]
+        if not self.settings and env is None:
+            run_folder.read_config(run)  # which says what is missing
+            raise UsageError(f"{run} holds no run, so name the environment (env, --env).")
+        if env is None or isinstance(env, str):
+            env, env_kwargs = run_folder.environment_of(self.config, env, env_kwargs)
+        limit = self.settings.get("algo.max_pathlength")
+        self.source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
+        self.features = run_features(self.folder, demo_features) or Features(None, self.source.spaces)
+
+    @property
+    def imitates(self) -> bool:
+        """Whether the folder holds an imitation run, or the user has given demonstrations."""
+        return self.config.get("method") not in _NO_IMITATION or self._experts is not None
+
+    def graded(self, levels: Sequence[Level], steps: int, rng: np.random.Generator, episodes: int = 1) -> list[Any]:
+        """For each level, paths of the run's policy with at least that many steps and episodes."""
+        policy = run_folder.load_policy(self.name)
+        check_same_spaces(policy, self.source)
+        with contextlib.closing(self.source.make()) as env:
+            return [graded_paths(policy, env, level, steps, rng, episodes) for level in levels]
+
+    def experts(self) -> list[Path]:
+        """The demonstrations. There may be none, as where the run asked an expert for labels."""
+        if self._experts is not None:
+            return episodes_in(self._experts)
+        if any((self.folder / name).exists() for name in (run_folder.CHECKPOINT, run_folder.PREVIOUS_CHECKPOINT)):
+            return from_groups(read_checkpoint(self.folder)["demos"])
+        if "demos" not in self.config:
+            raise UsageError(f"{self.name} has no checkpoint to take its demonstrations from. Give experts (--demos).")
+        files = self.config["demos"] or bundled_demonstrations(self.config["env"])
+        return load_expert_rollouts(files, **self.config.get("demo_options", {}))
+
+    def transitions(self, episodes: Any, network: Discriminator) -> Transitions:
+        """The steps of demonstrations, with what the network looks at."""
+        need_actions = "actions" in row_names(network)
+        return self.features.transitions(episodes, need_actions=need_actions, need_next=network.needs_next_observations)
+
+
+def episodes_in(given: Any) -> list[Path]:
+    """The episodes in a file, a list of files, one path or a list of paths."""
+    listed = list(given) if isinstance(given, (list, tuple)) else [given]
+    if listed and all(isinstance(each, (str, os.PathLike)) for each in listed):
+        return load_expert_rollouts(listed)
+    return check_paths(given, need_actions=False)
