@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from irl_lib import UsageError, load
+from irl_lib import load
 from irl_lib.algos import SAC, SQIL, IQLearn
 from irl_lib.demos import record_rollouts
 from irl_lib.samplers import evaluate_policy
@@ -109,3 +110,15 @@ def test_what_cannot_work_or_would_be_ignored_is_refused(method, settings, messa
 def test_demonstrations_without_actions_are_refused():
     with pytest.raises(UsageError, match="actions"):
         SQIL(Point, [{"observations": path["observations"]} for path in point_experts(1)])
+
+
+@pytest.mark.parametrize(
+    "settings, temperature",
+    [({}, 0.01), ({"temperature": 0.2}, 0.2), ({"temperature": None}, None), ({"target_entropy": -3}, None)],
+)
+def test_sqil_fixes_the_temperature_unless_the_user_says_otherwise(settings, temperature, tmp_path):
+    with SQIL(Point, point_experts(2), **settings) as model:
+        assert model.algo.temperature == temperature
+        model.save(tmp_path)
+    with load(tmp_path, env=Point) as loaded:
+        assert loaded.algo.temperature == temperature

@@ -30,8 +30,7 @@ class IQLearn(ReplayImitator):
 
     def _take_parts(self, parts: Assembly) -> None:
         algo, name = self.algo, "policy_learning_rate"
-        unset = name not in parts.settings["algo"] and isinstance(algo, SAC) and algo.spaces.action.kind == "Box"
-        if unset and algo.policy_learning_rate == algo.declared_settings()[name].default:
+        if isinstance(algo, SAC) and algo.spaces.action.kind == "Box" and self._left_at_default(parts, name):
             algo.change_setting(name, _POLICY_RATE_SHARE * algo.qf_learning_rate)
         super()._take_parts(parts)
 
