@@ -12,19 +12,6 @@ from irl_lib.nn.ops import Array, Arrays, Ops
 from irl_lib.policies.images import ConvolutionSettings, Image, convolve, full_brightness
 from irl_lib.settings import count, optional
 
-#: The published shift is 4 pixels of 84.
-_SIDES_PER_SHIFT = 21
-
-
-def shift_frames(frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Move each row of (N, stack, H, W, colours) frames by its (N, 2) offsets, down and across. Edges repeat."""
-    shifted, (height, width) = np.empty_like(frames), frames.shape[2:4]
-    for down, across in np.unique(offsets, axis=0):
-        rows = (offsets == (down, across)).all(axis=1)
-        moved = frames[rows].take(np.arange(height) - down, axis=2, mode="clip")
-        shifted[rows] = moved.take(np.arange(width) - across, axis=3, mode="clip")
-    return shifted
-
 
 class ConvolutionalDiscriminator(MLPDiscriminator, ConvolutionSettings):
     """`MLPDiscriminator` on convolutions, for the observations that `ConvolutionalPolicy` takes.
@@ -85,13 +72,11 @@ class ConvolutionalDiscriminator(MLPDiscriminator, ConvolutionSettings):
     def make_batch(self, inputs: np.ndarray, labels: np.ndarray) -> Arrays:
         inputs = inputs.copy()
         for image in self.convolutions.images:
-            side = min(image.height, image.width)
-            most = round(side / _SIDES_PER_SHIFT) if self.random_shift is None else self.random_shift
+            most = image.usual_shift if self.random_shift is None else self.random_shift
             # Both states move alike, or the shift would look like motion.
             offsets = self._rng.integers(-most, most + 1, (len(inputs), 2))
             for columns in self._columns_of(image) if most else ():
-                frames = inputs[:, columns].reshape(-1, image.stack, image.height, image.width, image.colours)
-                inputs[:, columns] = shift_frames(frames, offsets).reshape(len(inputs), -1)
+                image._replace(columns=columns).shift(inputs, offsets)
         return super().make_batch(inputs, labels)
 
 

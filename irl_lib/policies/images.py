@@ -17,6 +17,8 @@ from irl_lib.settings import Need, Part, choice, optional, sizes
 _FITTING_LAYERS = {64: ((8, 4), (4, 2)), 32: ((6, 3), (3, 2)), 16: ((4, 3), (2, 2)), 0: ((3, 3), (1, 2))}
 # Frames that never get brighter than this hold small codes, as those of a grid world do.
 _LARGEST_CODE = 31
+#: The published random shift is 4 pixels of 84 (Kostrikov et al. 2020).
+_SIDES_PER_SHIFT = 21
 
 
 def has_images(space: Space) -> bool:
@@ -28,6 +30,16 @@ def full_brightness(pixels: np.ndarray) -> float:
     """255, or the largest of these values if they are all small codes."""
     brightest = float(pixels.max(initial=0))
     return brightest if 0 < brightest <= _LARGEST_CODE else 255.0
+
+
+def shift_frames(frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Move each row of (N, stack, H, W, colours) frames by its (N, 2) offsets, down and across. Edges repeat."""
+    shifted, (height, width) = np.empty_like(frames), frames.shape[2:4]
+    for down, across in np.unique(offsets, axis=0):
+        rows = (offsets == (down, across)).all(axis=1)
+        moved = frames[rows].take(np.arange(height) - down, axis=2, mode="clip")
+        shifted[rows] = moved.take(np.arange(width) - across, axis=3, mode="clip")
+    return shifted
 
 
 def _leaves(space: Space, start: int = 0) -> Iterator[tuple[Space, slice]]:
@@ -73,6 +85,16 @@ class Image(NamedTuple):
     def shape(self) -> tuple[int, int, int]:
         """(H, W, channels), as the convolutions see it."""
         return self.height, self.width, self.stack * self.colours
+
+    @property
+    def usual_shift(self) -> int:
+        """The most pixels that it is moved by in training."""
+        return round(min(self.height, self.width) / _SIDES_PER_SHIFT)
+
+    def shift(self, rows: np.ndarray, offsets: np.ndarray) -> None:
+        """Move this image within (N, size) flat rows, in place, by (N, 2) offsets."""
+        frames = rows[:, self.columns].reshape(-1, self.stack, self.height, self.width, self.colours)
+        rows[:, self.columns] = shift_frames(frames, offsets).reshape(len(rows), -1)
 
     def frames(self, rows: np.ndarray) -> np.ndarray:
         """This image of (N, size) flat rows, as (N, H, W, channels) floats."""

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from irl_lib import UsageError, load
-from irl_lib import load
 from irl_lib.algos import SAC, SQIL, IQLearn
 from irl_lib.demos import record_rollouts
 from irl_lib.samplers import evaluate_policy

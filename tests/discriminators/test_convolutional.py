@@ -5,8 +5,8 @@ import irl_lib
 from irl_lib.algos import GAIL, OptionGAN
 from irl_lib.demos import record_rollouts
 from irl_lib.discriminators import ConvolutionalDiscriminator, MLPDiscriminator, OptionatedConvolutionalDiscriminator
-from irl_lib.discriminators.convolutional import shift_frames
 from irl_lib.envs.source import EnvSource
+from irl_lib.policies.images import shift_frames
 from tests.pixels import DimSpot, Spot, SpotAndSwitch
 from tests.toys import SMALL, same_future, sized
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+from typing import Iterator
 
 import numpy as np
 
@@ -12,8 +14,12 @@ from irl_lib.demos.spread import deviations
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
 from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import MU
+from irl_lib.policies.images import Image
 
 BATCH_SIZE = 128
+#: Convolutions are dear, so they get smaller batches, and half as many.
+_IMAGE_BATCH_SIZE = 32
+_MOST_SHIFTED_NUMBERS = 20_000_000
 _HUBER_CUT = 0.05
 #: The share of each discrete label that is spread over all choices, so that the clone still explores.
 _SMOOTHING = 0.02
@@ -30,7 +36,9 @@ class CloneMaker:
         self._policy = self._template
         self._units: list[list[float]] = []
         self._space = policy.spaces.action
-        self._adam = Descent(self._loss)
+        trunk = getattr(policy, "convolutions", None)
+        self._images: list[Image] = trunk.images if trunk else []
+        self._adam = Descent(self._loss, xla=not self._images)  # XLA's convolutions are the slower on a CPU
 
     def clone(
         self, labels: Labels, updates: int, learning_rate: float, rng: np.random.Generator, units: Units | None = None
@@ -45,7 +53,7 @@ class CloneMaker:
         moves = np.ptp(labels.observations, axis=0) > 0
         if policy.ob_rms:
             policy.ob_rms.freeze(np.stack([mean - std * moves, mean + std * moves]))
-        data = policy.inputs(labels.observations)
+        data: Arrays = {}
         if self._space.kind == "Box":
             actions = np.asarray(labels.actions, np.float32)
             data.update(actions=actions, **room(actions, self._space))
@@ -58,10 +66,27 @@ class CloneMaker:
         # An expert that mostly rests shows how it steers in a few unusual rows, so those are drawn more often.
         unusual = (((labels.observations - mean) / std) ** 2).mean(axis=1)
         weights = unusual + (unusual.mean() or 1)
-        rows = rng.choice(len(weights), (updates, BATCH_SIZE), p=weights / weights.sum())
-        params, _ = self._adam.run(policy.params, data, rows, learning_rate)
+        shape = (updates // 2, _IMAGE_BATCH_SIZE) if self._images else (updates, BATCH_SIZE)
+        rows = rng.choice(len(weights), shape, p=weights / weights.sum())
+        shifted = functools.partial(self._shifted, policy, labels.observations, data, rng)
+        source = shifted if self._images else {**policy.inputs(labels.observations), **data}
+        params, _ = self._adam.run(policy.params, source, rows, learning_rate)
         policy.params = tie_options(policy, params)
         return policy
+
+    def _shifted(
+        self, policy: Policy, observations: np.ndarray, targets: Arrays, rng: np.random.Generator, rows: np.ndarray
+    ) -> Iterator[tuple[Arrays, np.ndarray]]:
+        """These minibatches with each frame moved at random. Otherwise a clone learns a few hundred frames by heart."""
+        pieces = min(-(-rows.size * observations.shape[1] // _MOST_SHIFTED_NUMBERS), len(rows))
+        for part in np.array_split(rows, pieces):
+            drawn = part.ravel()
+            moved = observations[drawn]
+            for image in self._images:
+                offsets = rng.integers(-image.usual_shift, image.usual_shift + 1, (len(drawn), 2))
+                image.shift(moved, offsets)
+            data = {**policy.inputs(moved), **{name: values[drawn] for name, values in targets.items()}}
+            yield data, np.arange(len(drawn)).reshape(part.shape)
 
     def _use_units(self, units: Units) -> None:
         ends = np.stack([units.centre - units.radius, units.centre + units.radius])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Callable, Iterable, Tuple
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from irl_lib.policies.distributions import LOGITS, LOGSTD, MU
 
 _RATE_SHARES = 1, 1, 1, 1, 0.7, 0.4, 0.15, 0.03
 _UPDATES_BEFORE_XLA = 4000
+#: Turns (updates, batch size) row numbers into pieces of new data, each with its own such numbers.
+Augment = Callable[[np.ndarray], Iterable[Tuple[Arrays, np.ndarray]]]
 
 
 def can_clone(policy: Policy) -> bool:
@@ -29,17 +32,18 @@ class Descent:
 
     checkpointed = ("moments", "_updates")
 
-    def __init__(self, loss: Loss) -> None:
-        self._plain, self._compiled = MinibatchAdam(loss), MinibatchAdam(loss, xla=True)
+    def __init__(self, loss: Loss, xla: bool = True) -> None:
+        self._plain, self._compiled = MinibatchAdam(loss), MinibatchAdam(loss, xla=xla)
         self.moments: Arrays = {}
         self._updates = 0
 
-    def run(self, params: Arrays, data: Arrays, rows: np.ndarray, rate: float) -> tuple[Arrays, float]:
+    def run(self, params: Arrays, data: Arrays | Augment, rows: np.ndarray, rate: float) -> tuple[Arrays, float]:
         """Take an update for each of the (updates, batch size) `rows`. Returns the weights, and the final loss."""
         adam = self._compiled if self._updates >= _UPDATES_BEFORE_XLA else self._plain
         adam.moments = self.moments
         for share, part in zip(_RATE_SHARES, np.split(rows[len(rows) % len(_RATE_SHARES) :], len(_RATE_SHARES))):
-            params, stats = adam.run(params, data, part, share * rate)
+            for arrays, indices in data(part) if callable(data) else [(data, part)]:
+                params, stats = adam.run(params, arrays, indices, share * rate)
         self.moments, self._updates = adam.moments, self._updates + len(rows)
         return params, float(stats["Loss"])
 
