@@ -1,4 +1,4 @@
-"""AdroitHandDoor-v1 from 25 human demonstrations, in episodes of 300 steps. It needs gymnasium-robotics.
+"""GAIL from a clone of 25 human demonstrations of AdroitHandDoor-v1, in 300-step episodes. Needs gymnasium-robotics.
 
 python benchmarks/door.py
 python benchmarks/door.py --weights 0 --seeds 0      imitation alone
@@ -12,15 +12,17 @@ from typing import Any
 import gymnasium
 from common import DEMOS, print_row, read_results, run_missing, table_parser
 
-import irl_lib
+from irl_lib import load_expert_rollouts
+from irl_lib.algos import GAIL
 
 STEPS, TIME_LIMIT, EPISODES = 1_500_000, 300, 50
 DOOR = functools.partial(gymnasium.make, "gymnasium_robotics:AdroitHandDoor-v1", max_episode_steps=TIME_LIMIT)
 
 
 def run(extrinsic_weight: float, seed: int, steps: int = STEPS) -> dict[str, Any]:
-    demos, settings = DEMOS / "agilerl/minari/D4RL/door/human-v2", dict(extrinsic_weight=extrinsic_weight, seed=seed)
-    result = irl_lib.imitate(DOOR, demos, steps, workers=0, progress=False, **settings).evaluate(EPISODES)
+    demos = load_expert_rollouts(DEMOS / "agilerl/minari/D4RL/door/human-v2")
+    with GAIL(DOOR, demos, warm_start=True, extrinsic_weight=extrinsic_weight, seed=seed, workers=0) as model:
+        result = model.learn(steps, progress=False).evaluate(EPISODES)
     return {"steps": steps, "success_rate": result["success_rate"], "return": round(result["mean_return"], 1)}
 
 
