@@ -5,7 +5,6 @@ python benchmarks/pixels.py --methods imitate optiongan
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 import gymnasium
@@ -59,12 +58,11 @@ def demonstrations(seed: int) -> list[dict[str, Any]]:
 
 
 def run(method: str, seed: int, steps: int = STEPS, **settings: Any) -> dict[str, Any]:
-    made, began = HeadStartOptionGAN if method == "imitate" else METHODS[method], time.perf_counter()
+    made = HeadStartOptionGAN if method == "imitate" else METHODS[method]
     with made(Reach, demonstrations(seed), seed=seed, workers=0, max_pathlength=TIME_LIMIT, **settings) as model:
         # With no named method the run stops by itself, and `steps` is only a limit.
         model.learn(None if method == "imitate" else steps, lambda row: row["TotalTimesteps"] < steps, progress=False)
-        result = {"steps": model.algo.total_timesteps, "seconds": round(time.perf_counter() - began)}
-        return {**result, "success_rate": model.evaluate(EPISODES)["success_rate"]}
+        return {"steps": model.algo.total_timesteps, "success_rate": model.evaluate(EPISODES)["success_rate"]}
 
 
 def main() -> None:
@@ -76,7 +74,7 @@ def main() -> None:
     results = sorted(read_results(args.results), key=lambda row: row["seed"])
     for method in sorted({row["method"] for row in results}):
         rows = [row for row in results if row["method"] == method]
-        print_row(method, *(", ".join(str(row[name]) for row in rows) for name in ("success_rate", "steps", "seconds")))
+        print_row(method, *(", ".join(str(row[name]) for row in rows) for name in ("success_rate", "steps")))
 
 
 if __name__ == "__main__":
