@@ -33,7 +33,8 @@ class Descent:
     checkpointed = ("moments", "_updates")
 
     def __init__(self, loss: Loss, xla: bool = True) -> None:
-        self._plain, self._compiled = MinibatchAdam(loss), MinibatchAdam(loss, xla=xla)
+        self._plain = MinibatchAdam(loss)
+        self._compiled = MinibatchAdam(loss, xla=True) if xla else self._plain
         self.moments: Arrays = {}
         self._updates = 0
 
