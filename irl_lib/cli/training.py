@@ -148,12 +148,12 @@ def _settings_help(method: str | None, algo: str | None) -> str:
     return listing(describe_parts({"algo": learner, **learner.usual_networks()}))
 
 
-def _make(method: str | None, env: str, experts: Any, settings: dict[str, Any], **how: Any) -> Any:
+def _make(method: str | None, env: str, experts: Any, settings: dict[str, Any], **arguments: Any) -> Any:
     from irl_lib.algos.core.assembly import Assembly
 
     if method is None:
-        return Assembly(env, settings, **how).make_algo()
-    return _method_class(method)(env, *([] if experts is None else [experts]), **how, **settings)
+        return Assembly(env, settings, **arguments).make_algo()
+    return _method_class(method)(env, *([] if experts is None else [experts]), **arguments, **settings)
 
 
 def _changes(args: argparse.Namespace) -> dict[str, Any]:
