@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import queue
 import signal
+from threading import current_thread
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from irl_lib.policies import GatedGaussianMLPPolicy, GaussianMLPPolicy
 from irl_lib.samplers import Sampler
 from irl_lib.samplers.paths import complete_paths
 from irl_lib.workers import LearnerResult, LearnerTask, LearnFromPathsTask, SamplingTask
+from irl_lib.workers.transports import ProcessTransport
 from tests.toys import POINT, Point, sample, scramble, sized, small_trpo
 
 EPISODE = SamplingTask(SamplingTask.COLLECT_SAMPLES_CODE)
@@ -162,6 +164,24 @@ def test_subclasses_of_the_workers_add_codes_and_keep_their_state(apart):
         # A learner process that has failed is replaced by a fresh one.
         assert algo.learner_results.get() == (1 if apart else 2) and not algo.get_param_values().any()
         assert (os.getpid() not in (algo.learner_results.get(), algo.rollouts.results.get())) == apart
+
+
+def test_only_the_scripts_thread_starts_a_learner_process_since_a_fork_beside_its_matrix_products_hangs(monkeypatch):
+    starters, start = [], ProcessTransport._start
+    monkeypatch.setattr(ProcessTransport, "_start", lambda *given: starters.append(current_thread()) or start(*given))
+    with with_own_codes(workers=0, learner_process=True) as algo:
+        for code in ("count", "count", LearnerTask.KILL_CODE, "count", "count"):
+            algo.learner_tasks.put(LearnerTask(code))
+        assert [algo.learner_results.get() for _ in range(4)] == [1, 2, 1, 2]
+    assert starters == [current_thread()] * 2
+
+
+def test_the_thread_that_waits_for_a_learner_process_leaves_the_scripts_blas_alone(monkeypatch):
+    with small_trpo(learner_process=True) as algo:
+        paths = algo.rollouts.rollout()
+        monkeypatch.setattr("irl_lib.algos.rl.on_policy.one_blas_thread", None)
+        algo.learner_tasks.put(LearnFromPathsTask(paths))
+        assert algo.learner_results.get().stats["KLDifference"] > 0
 
 
 def test_a_script_goes_on_while_a_learner_process_works_and_a_dead_worker_is_an_error(tmp_path):

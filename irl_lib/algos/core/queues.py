@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import concurrent.futures
 import copy
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.learner import Learner
@@ -57,10 +58,17 @@ class WithQueues(Algorithm):
         super()._write_row(row)
 
 
+class _Job(NamedTuple):
+    code: str
+    arguments: dict[str, Any]
+    answer: concurrent.futures.Future[Any]
+
+
 class LearnerQueues:
     """Does each queued task by the learner's ordinary methods.
 
-    With `learner_process` a thread waits for the process, so that the script can work meanwhile.
+    With `learner_process` a thread waits for the process, so that the script can work meanwhile. Only the script's own
+    thread starts the process: on older Pythons that is a fork, which hangs if another thread is inside OpenBLAS.
     """
 
     def __init__(self, algo: Any) -> None:
@@ -68,12 +76,16 @@ class LearnerQueues:
         self.rollouts = Rollouts(algo)
         self.tasks = TaskQueue(self._start)
         self._last: threading.Thread | None = None
+        #: The tasks that were queued behind the end of a process, and so are left to the script's thread.
+        self._left: collections.deque[_Job] = collections.deque()
         self._own = threading.local()
 
     def wait(self) -> None:
         """Wait until the queued tasks have run, unless one of them is the caller."""
         if self._last and not hasattr(self._own, "is_running_a_task"):
             self._last.join()
+            while self._left:
+                self._run(self._left.popleft())
 
     def _start(self, task: Any) -> Started:
         if task.code != LearnerTask.GET_PARAMS_CODE:
@@ -82,22 +94,40 @@ class LearnerQueues:
         if task.code == LearnerTask.LEARN_PATHS:
             # The learner adds fields, and the script may go on to replace some.
             arguments["paths"] = [dict(path) for path in arguments["paths"]]
-        if not self._algo.learner_process:
+        if not self._algo._learns_apart:
             return finished(self._do(task.code, arguments))
-        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-        self._last = threading.Thread(target=self._do_after, args=(self._last, future, task.code, arguments))
-        self._last.daemon = True
-        self._last.start()
-        return Started(lambda timeout: bool(concurrent.futures.wait([future], timeout).done), future.result)
+        if not (self._last and self._last.is_alive()):
+            self.wait()
+            self._algo._start_learner_for(task.code)
+        job = _Job(task.code, arguments, concurrent.futures.Future())
+        self._last = thread = threading.Thread(target=self._run_after, args=(self._last, job), daemon=True)
+        thread.start()
+        return Started(lambda timeout: self._is_done(job, thread, timeout), job.answer.result)
 
-    def _do_after(self, earlier: threading.Thread | None, future: Any, code: str, arguments: dict[str, Any]) -> None:
-        self._own.is_running_a_task = True
+    def _is_done(self, job: _Job, thread: threading.Thread, timeout: float | None) -> bool:
+        thread.join(timeout)
+        if not (thread.is_alive() or job.answer.done()):
+            self.wait()
+        return job.answer.done()
+
+    def _run_after(self, earlier: threading.Thread | None, job: _Job) -> None:
         if earlier:
             earlier.join()
+        if self._left or self._algo._lacks_learner_for(job.code):
+            self._left.append(job)
+        else:
+            self._run(job)
+
+    def _run(self, job: _Job) -> None:
+        self._own.is_running_a_task = True
         try:
-            future.set_result(self._do(code, arguments))
+            job.answer.set_result(self._do(job.code, job.arguments))
         except BaseException as error:
-            future.set_exception(error)
+            job.answer.set_exception(error)
+            if isinstance(error, KeyboardInterrupt):
+                raise
+        finally:
+            del self._own.is_running_a_task
 
     def _do(self, code: str, arguments: dict[str, Any]) -> Any:
         algo = self._algo

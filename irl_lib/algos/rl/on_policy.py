@@ -238,18 +238,23 @@ class OnPolicyAlgorithm(WithQueues):
             paths_processor: a function that changes the paths or returns others, such as with new `rewards`.
             train_steps: passes over the batch. They share one trust region, around the policy that sampled it.
         """
-        train_steps = count(1).check("train_steps", train_steps)
-        self.begin_iteration()
         with one_blas_thread():
-            batch = self._take_batch(paths, learned_reward=False)
-            if paths_processor is not None:
-                batch = paths_processor(batch) or batch
-            self._train(batch, train_steps)
-            return self.end_iteration()
+            return self._iterate(paths, paths_processor, train_steps)
 
     def _step_on(self, paths: list[Path], train_steps: int) -> None:
         """An iteration for the queue of tasks. It skips a subclass's `step`, which may be what has queued it."""
-        OnPolicyAlgorithm.step(self, paths, train_steps=train_steps)
+        # Beside a learner process this is a second thread, whose search for BLAS can deadlock with an import.
+        with contextlib.nullcontext() if self._learns_apart else one_blas_thread():
+            self._iterate(paths, None, train_steps)
+
+    def _iterate(self, paths: list[Path] | None, paths_processor: Any, train_steps: int) -> tuple[int, list[Path]]:
+        train_steps = count(1).check("train_steps", train_steps)
+        self.begin_iteration()
+        batch = self._take_batch(paths, learned_reward=False)
+        if paths_processor is not None:
+            batch = paths_processor(batch) or batch
+        self._train(batch, train_steps)
+        return self.end_iteration()
 
     def batches(self, reward: RewardSource) -> Iterator[list[Path]]:
         self.begin_iteration()
@@ -307,14 +312,25 @@ class OnPolicyAlgorithm(WithQueues):
             path.update(fields)
         return result.stats
 
+    @property
+    def _learns_apart(self) -> bool:
+        return self.learner_process and can_start_processes()
+
+    def _lacks_learner_for(self, code: str) -> bool:
+        # The process starts only at the first update, since its copy of this object would miss changes made till then.
+        needed = code == LearnerTask.LEARN_PATHS or not hasattr(Learner, f"on_{code}")
+        return needed and self._learns_apart and not self._learner
+
+    def _start_learner_for(self, code: str) -> None:
+        if self._lacks_learner_for(code):
+            self._learner = ProcessTransport([self._learner_worker()], "Learner")
+
     def _ask_learner(self, code: str, **extra_params: Any) -> LearnerResult:
         self._wait_for_queued_tasks()
-        task, is_ours = LearnerTask(code, extra_params), hasattr(Learner, f"on_{code}")
-        # The process starts only at the first update, since its copy of this object would miss changes made till then.
-        needed = self._learner or code == LearnerTask.LEARN_PATHS or not is_ours
-        if not (self.learner_process and can_start_processes() and needed):
+        self._start_learner_for(code)
+        task, is_ours, learner = LearnerTask(code, extra_params), hasattr(Learner, f"on_{code}"), self._learner
+        if not (self.learner_process and learner):
             return super()._ask_learner(code, **extra_params)
-        self._learner = learner = self._learner or ProcessTransport([self._learner_worker()], "Learner")
         try:
             # The user may have changed the policy here since the last task, which must count as it does inline.
             learner.submit(LearnerTask(LearnerTask.PUT_PARAMS_CODE, {"weights": self.policy.get_state()}))
