@@ -8,8 +8,9 @@ import irl_lib
 from irl_lib import UsageError, load, load_policy, load_reward
 from irl_lib.algos import BCO, HeadStartOptionGAN, OptionGAN
 from irl_lib.algos.imitation import fitting, head_start, imitate, inverse_model, inverse_rounds, keeper
+from irl_lib.algos.imitation.judge import Judge
 from irl_lib.cli.main import main
-from irl_lib.demos import record_rollouts
+from irl_lib.demos import bundled_demonstrations, record_rollouts
 from tests.toys import SMALL, Point
 
 SETTINGS = dict(
@@ -166,6 +167,24 @@ def test_with_a_number_of_steps_the_game_goes_on_and_never_loses_the_clone():
     model = run(demos=EXPERTS, steps=4000, max_kl=5.0)
     assert model.algo.total_timesteps >= 4000 and "Done" not in said(model) and is_expert(model)
     assert (model.last_policy.get_param_values() != model.policy.get_param_values()).any()
+
+
+@pytest.mark.parametrize("steps", [4000, 5500, 9000])
+@pytest.mark.parametrize("resets", [True, False])
+def test_judging_takes_no_run_past_its_steps(steps, resets):
+    demos = irl_lib.load_expert_rollouts(bundled_demonstrations("Pendulum-v1"))[:3]
+    model = run("Pendulum-v1", demos, steps, max_pathlength=200, ignore_actions=not resets, resets=resets)
+    assert 0 <= model.algo.total_timesteps - steps < SMALL["timesteps_per_batch"] + 1
+    assert model.nearness is not None and "DiscriminatorLoss" in model.history[-1]
+
+
+def test_the_games_policy_is_judged_while_there_is_still_room(monkeypatch):
+    monkeypatch.setattr(keeper, "_LEAST_GAP", 10**6)
+    monkeypatch.setattr(Judge, "content", False)
+    model = run(demos=EXPERTS, steps=6000)
+    played = [row for row in model.history if row.get("DiscriminatorLoss") is not None]
+    (judged,) = [row["TotalTimesteps"] for row in played if row.get("Nearness") is not None]
+    assert 5000 < judged <= 6000
 
 
 def test_an_instance_gets_the_head_start_too():

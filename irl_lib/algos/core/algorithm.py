@@ -413,6 +413,11 @@ class Algorithm(Model, Part):
         finally:
             self._budget = None
 
+    @property
+    def has_budget(self) -> bool:
+        """Whether a `budget` block is open, as it is during `learn`."""
+        return self._budget is not None
+
     @contextlib.contextmanager
     def scheduled(self, start: int, end: int) -> Iterator[None]:
         """A block in which schedules, and the sampling ahead, go by these two step counts instead of the plan's."""

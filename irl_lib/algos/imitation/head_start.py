@@ -21,6 +21,9 @@ from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.random_agent import random_actions
 
+#: With fewer, there is no room to judge both the untrained policy and a clone.
+FEWEST_STEPS = 4000
+_FIRST_LOOK_STEPS = 1000
 _TRIAL_STEPS = 48
 _MOST_RECOVERY_STEPS = 80_000
 _MOST_LABELS, _MOST_LABELLED_NUMBERS = 100_000, 50_000_000
@@ -90,6 +93,12 @@ class HeadStart:
         if self.stage == "simulator":
             return self._recover(int(min(_MOST_RECOVERY_STEPS, steps_left / 2)))
         return {"untrained": self._begin, "clones": self._clone, "inverse_model": self._inverse_round}[self.stage]()
+
+    @property
+    def least_steps(self) -> int:
+        """The steps that must be left for the next piece of work."""
+        by_stage = {"untrained": FEWEST_STEPS, "inverse_model": _ROUND_STEPS + _FIRST_LOOK_STEPS, "done": 0}
+        return by_stage.get(self.stage, _FIRST_LOOK_STEPS)
 
     @property
     def has_cloned(self) -> bool:

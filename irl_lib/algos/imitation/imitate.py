@@ -11,7 +11,7 @@ from irl_lib.algos.core.algorithm import source_for
 from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.fitting import can_clone, with_noise
-from irl_lib.algos.imitation.head_start import HeadStart, Material
+from irl_lib.algos.imitation.head_start import FEWEST_STEPS, HeadStart, Material
 from irl_lib.algos.imitation.imitator import MOST_STEPS
 from irl_lib.algos.imitation.judge import Judge, policy_with
 from irl_lib.algos.imitation.methods import OptionGAN
@@ -27,7 +27,6 @@ from irl_lib.settings import flag
 
 #: With the environment's reward in play, nearness cannot say when a run is done, so it takes this many steps.
 _USUAL_STEPS = 400_000
-_FEWEST_STEPS = 4000
 _HELD_ITERATIONS = 3
 #: Steps of judging that the game gets beyond its share, so that a short one can tell when it is done.
 _JUDGING_ALLOWANCE = 30_000
@@ -62,6 +61,7 @@ class HeadStartOptionGAN(OptionGAN):
         self._judge: Judge = self._keeper.judge
         #: The game's iterations so far.
         self._played = 0
+        self._step_began = 0
         #: How many more of the learner's updates are taken back. None until the game has its starting policy.
         self._held: int | None = None
         self._gained_at, self._mark = 0, 0.0
@@ -114,22 +114,27 @@ class HeadStartOptionGAN(OptionGAN):
 
     def step(self) -> tuple[int, list[Path]]:
         """A piece of the head start, which has no paths, or after that an iteration of the game."""
+        self._step_began = self.algo.total_timesteps
         with self._watching():
-            if self._too_short:
+            if self._head_start_waits:
+                self._played = 1
                 return super().step()
             return self._play() if self._head_start.stage == "done" else self._work_on_head_start()
 
     @property
-    def _too_short(self) -> bool:
-        """Whether the head start waits for a longer `learn` call, since a single judgement would overrun this one."""
-        plan = self.algo.plan
-        return self._head_start.stage == "untrained" and bool(plan) and plan[1] - plan[0] < _FEWEST_STEPS
+    def _head_start_waits(self) -> bool:
+        """Whether it is left to the next `learn` call, since another piece of it would overrun this one."""
+        return self._head_start.stage != "done" and self._steps_left() < self._head_start.least_steps
+
+    def _room_to_judge(self) -> float:
+        """The steps of the head start's present piece are not counted yet."""
+        return self._steps_left() - self._head_start.least_steps
 
     def _work_on_head_start(self) -> tuple[int, list[Path]]:
         algo, head_start = self.algo, self._head_start
         algo.begin_iteration()
-        before, left = head_start.steps, algo.plan[1] - algo.total_timesteps if algo.plan else 0
-        stats = head_start.step(left if left > 0 else np.inf)
+        before = head_start.steps
+        stats = head_start.step(self._steps_left())
         return algo.record_iteration({**stats, "RecoveryTimesteps": head_start.steps}, steps=head_start.steps - before)
 
     def _play(self) -> tuple[int, list[Path]]:
@@ -204,7 +209,9 @@ class HeadStartOptionGAN(OptionGAN):
         algo, judge = self.algo, self._judge
         if last or self._head_start.stage == "done":
             judge.settle(algo.policy)
-        if self._held == 0 and not (self._open_ended and self._verdict):
+        spare = self._steps_left() - judge.usual_cost
+        if self._held == 0 and spare >= 0 and not (self._open_ended and self._verdict):
+            last = last or spare < algo.total_timesteps - self._step_began  # after another batch there is no room
             stale = self._open_ended and algo.total_timesteps >= self._gained_at + self._patience()
             super()._judge_if_due(stale or (last and not judge.content))
             assert judge.nearness is not None
@@ -222,8 +229,8 @@ class HeadStartOptionGAN(OptionGAN):
         return self._open_ended and 0 < self._verdict_iteration <= self.algo.iteration
 
     def _finish_learning(self) -> None:
-        if self._too_short:
-            self._say(f"With fewer than {_FEWEST_STEPS:,} steps, the game is played with no head start and no judge.")
+        if self._head_start.stage == "untrained":
+            self._say(f"With fewer than {FEWEST_STEPS:,} steps, the game is played with no head start and no judge.")
         elif not self._played and self.algo.total_timesteps >= self.algo.plan[1]:
             self._play()  # a run has a trained discriminator, even if the head start took all its steps
         super()._finish_learning()

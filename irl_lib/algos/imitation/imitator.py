@@ -134,7 +134,7 @@ class Imitator(Trainer, CloningSettings):
             nearness = Nearness(self.demos, algo.spaces.max_pathlength, self._features)
             rng, steps = random_stream(algo.seed, Stream.JUDGING), _STEPS_PER_POLICY * (1 + steers)
             defers = algo.samplers.source.is_instance and not steers
-            self._keeper = Keeper(algo, Judge(nearness, self._run_jobs, rng, steps), defers)
+            self._keeper = Keeper(algo, Judge(nearness, self._run_jobs, rng, steps, self._room_to_judge), defers)
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
         self.experts = self._features.select(check_paths(experts, need_actions))
@@ -185,6 +185,16 @@ class Imitator(Trainer, CloningSettings):
         """Whether the last `learn` call was left to stop by itself."""
         plan = self.algo.plan
         return bool(plan) and plan[1] - plan[0] == MOST_STEPS and self._keeps_to_nearness
+
+    def _steps_left(self) -> float:
+        """Of the `learn` call, for a method that counts judging. There is no limit outside of one."""
+        algo = self.algo
+        if not (self.steered_by_nearness and self._keeper and algo.has_budget):
+            return np.inf
+        return algo.plan[1] - algo.total_timesteps - (self._keeper.judge.steps - self._counted_judging)
+
+    def _room_to_judge(self) -> float:
+        return self._steps_left()
 
     def _run_jobs(self, jobs: Sequence[Callable[..., Any]], meanwhile: Callable[[], Any] | None = None) -> list[Any]:
         """Have the samplers call each job with a spare environment, and call `meanwhile` while they do."""

@@ -51,6 +51,8 @@ class Judge:
     A policy gets three ever longer looks, together about `steps_per_policy` long. It drops out at the first in which
     it is clearly behind the kept one, so that poor policies cost little. Where trained policies have ended episodes
     wrongly, one that seems good enough may have been lucky, so it plays as many episodes again.
+
+    `room` says how many steps may still be spent. A policy always gets its first look, and the others if they fit.
     """
 
     checkpointed = (
@@ -58,8 +60,15 @@ class Judge:
         *("_looks", "first", "_mishaps", "steps", "kept_return"),
     )
 
-    def __init__(self, nearness: Nearness, run_jobs: RunJobs, rng: np.random.Generator, steps_per_policy: int) -> None:
-        self._nearness, self._run_jobs, self._steps_per_policy = nearness, run_jobs, steps_per_policy
+    def __init__(
+        self,
+        nearness: Nearness,
+        run_jobs: RunJobs,
+        rng: np.random.Generator,
+        steps_per_policy: int,
+        room: Callable[[], float] = lambda: np.inf,
+    ) -> None:
+        self._nearness, self._run_jobs, self._steps_per_policy, self._room = nearness, run_jobs, steps_per_policy, room
         self._seeds = rng.integers(2**20, 2**31, 2 * _MOST_EPISODES).tolist()
         #: The simulator steps that judging has taken.
         self.steps = 0
@@ -86,6 +95,11 @@ class Judge:
     def _plan_looks(self, length: float) -> list[int]:
         episodes = int(np.clip(round(self._steps_per_policy / length), _FEWEST_EPISODES, _MOST_EPISODES))
         return [-(-episodes // 8), episodes // 2, episodes]
+
+    @property
+    def usual_cost(self) -> float:
+        """The steps that all three looks take."""
+        return self._looks[-1] * self._nearness.usual_length
 
     @property
     def nearness(self) -> float | None:
@@ -164,13 +178,19 @@ class Judge:
         return score < max(self._kept_scores[look:]) * slack[look]
 
     def _look_on(self, policy: Policy, traces: list[Trace]) -> float:
-        scores = []
+        scores: list[float] = []
         for look, episodes in enumerate(self._looks):
+            if look and not self._fits(traces, episodes):
+                if self._kept_scores and scores[-1] >= self._kept_scores[look - 1]:
+                    return scores[-1]
+                scores += scores[-1:] * (len(self._looks) - look)
+                break
             traces = traces + self._play(policy, len(traces), episodes)
             scores.append(self._nearness(traces))
             wrong = self._has_wrong_ending(traces)
             self._mishaps |= wrong and scores[0] != self.first
-            if look == 2 and self._mishaps and not wrong and scores[-1] <= _CLOSE_TO_GOAL * self.goal:
+            may_be_lucky = self._mishaps and not wrong and scores[-1] <= _CLOSE_TO_GOAL * self.goal
+            if look == 2 and may_be_lucky and self._fits(traces, 2 * episodes):
                 traces = traces + self._play(policy, episodes, 2 * episodes)
                 scores[-1] = self._nearness(traces)
             if not self._may_win(look, scores[-1]):
@@ -182,6 +202,10 @@ class Judge:
         self.kept_return = sum(trace.true_return for trace in traces) / len(traces)
         self.ends_wrongly = self._has_wrong_ending(traces)
         return scores[-1]
+
+    def _fits(self, traces: list[Trace], episodes: int) -> bool:
+        """Whether there is room to make these episodes so many, if the new ones are like the longest."""
+        return (episodes - len(traces)) * max(trace.values.shape[1] for trace in traces) <= self._room()
 
     def _has_wrong_ending(self, traces: list[Trace]) -> bool:
         return any(trace.terminated != self._nearness.expert_finishes for trace in traces)
