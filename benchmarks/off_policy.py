@@ -15,11 +15,13 @@ import irl_lib
 
 STEPS = {"HalfCheetah-v4": 30_000, "Hopper-v4": 100_000}
 EPISODES = 20
+#: A run finishes the epoch that it is in, so it is asked for that much less than its budget.
+EPOCH = 1000
 
 
 def run(env: str, algo: str, seed: int) -> dict[str, Any]:
     demos = states_only(DEMOS / TASKS[env].demos)
-    model = irl_lib.imitate(env, demos, STEPS[env], algo=algo, resets=False, seed=seed, progress=False)
+    model = irl_lib.imitate(env, demos, STEPS[env] - EPOCH, algo=algo, resets=False, seed=seed, progress=False)
     return {"steps": model.algo.total_timesteps, "return": round(model.evaluate(EPISODES)["mean_return"], 1)}
 
 

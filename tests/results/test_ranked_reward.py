@@ -124,6 +124,30 @@ def test_what_a_challenger_finds_loses_its_reward_unless_it_is_near_the_expert(l
     assert fit(-0.9, run, Point)[1] == 0  # nothing falls there
 
 
+class FilmedLedge(Ledge):
+    observation_space = gymnasium.spaces.Dict(
+        place=Ledge.observation_space, frame=gymnasium.spaces.Box(0, 255, (8, 8, 1), np.uint8)
+    )
+
+    def reset(self, seed=None, options=None):
+        place, info = super().reset(seed=seed)
+        return {"place": place, "frame": np.zeros((8, 8, 1), np.uint8)}, info
+
+    def step(self, action):
+        place, _, *rest = super().step(action)
+        return ({"place": place, "frame": np.zeros((8, 8, 1), np.uint8)}, 0.0, *rest)
+
+
+def test_an_image_inside_a_dict_spares_the_challenges_as_a_plain_image_does(tmp_path, monkeypatch):
+    experts = record_rollouts(FilmedLedge, lambda x: np.clip(-2 * x["place"] - [0.5, 0], -1, 1), 3, max_pathlength=40)
+    with BC(FilmedLedge, experts, max_pathlength=40, workers=0, judge=False) as model:
+        model.learn(200, progress=False).save(tmp_path)
+    calls = []
+    monkeypatch.setattr(ranking, "challenger_paths", lambda *_: calls.append(1))
+    fit_reward(tmp_path, env=FilmedLedge, steps_per_level=200, updates=1)
+    assert not calls
+
+
 def test_a_challenger_learns_from_the_reward_alone(ledge):
     reward, source = fit_reward(ledge, env=Ledge, steps_per_level=200, **QUICK), EnvSource(Ledge, None, 40)
     first, later = (ranking.challenger_paths(reward, source, steps, 0) for steps in (1, 24_000))

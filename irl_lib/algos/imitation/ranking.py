@@ -16,10 +16,10 @@ from irl_lib.demos.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, transition_rows
 from irl_lib.discriminators.ranked import RankedReward
 from irl_lib.envs.source import EnvSource
-from irl_lib.envs.spaces import is_image
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.nn.ops import Arrays
+from irl_lib.policies.images import has_images
 from irl_lib.runs import folder as run_folder
 from irl_lib.runs.learned_reward import LearnedReward, config_of, load_reward
 from irl_lib.runs.saved_run import SavedRun, episodes_in
@@ -163,7 +163,7 @@ def _fit_levels(
         finishes &= np.mean([path["terminated"] for path in levels[0]]) >= 0.5
     if challenges is None:
         falls = not finishes and np.mean([path["terminated"] for path in levels[-1]]) >= 0.5
-        challenges = _USUAL_CHALLENGES if falls and not is_image(saved.source.spaces.observation) else 0
+        challenges = _USUAL_CHALLENGES if falls and not has_images(saved.source.spaces.observation) else 0
     worst = [group["observations"] for group, grade in zip(groups, grades) if grade == 0]
     for _ in range(challenges):
         reward = LearnedReward(network, features=saved.features)
