@@ -77,7 +77,8 @@ def test_a_constrained_value_function_trains_in_the_same_loss():
 
 
 def test_each_epoch_takes_minibatches_and_the_schedule_scales_the_rate_and_the_clip_range():
-    algo = small_ppo(optim_epochs=3, optim_batchsize=50, learning_rate=0.01, clip_param=0.4).learn(800, progress=False)
+    settings = dict(optim_epochs=3, optim_batchsize=50, learning_rate=0.01, clip_param=0.4, schedule="linear")
+    algo = small_ppo(**settings).learn(800, progress=False)
     assert algo._adam.moments["t"] == 4 * 3 * 4
     assert [row["LearningRate"] for row in algo.history] == pytest.approx([0.01, 0.0075, 0.005, 0.0025])
     assert [row["ClipRange"] for row in algo.history] == pytest.approx([0.4, 0.3, 0.2, 0.1])
@@ -95,6 +96,7 @@ def test_each_epoch_takes_minibatches_and_the_schedule_scales_the_rate_and_the_c
         (dict(schedule="constant"), [1, 1, 1, 1]),
         (dict(schedule="quadratic"), [1, 1, 0.5, 0.25]),
         (dict(schedule="linear", max_timesteps=1_000_000), [1, 0.6, 0.5, 0.01]),
+        (dict(max_timesteps=625_000), [1, 0.901, 0.505, 0.01]),
     ],
 )
 def test_the_schedules(settings, scales):

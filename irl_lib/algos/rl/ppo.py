@@ -11,10 +11,12 @@ from irl_lib.algos.rl.on_policy import PAPER_BATCHES, PAPER_NETWORKS, OnPolicyAl
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.optim.adam import MinibatchAdam
+from irl_lib.optim.schedules import final_decay
 from irl_lib.samplers.paths import Path
-from irl_lib.settings import Need, choice, count, flag, number, optional, positive, when
+from irl_lib.settings import Need, choice, count, flag, number, optional, positive
 
 _LEAST_SCALE = 0.01
+_LATE_SHARE = 0.4
 _HALVING_STEPS = 500_000
 _VALUE = "value_function"
 
@@ -27,7 +29,7 @@ def clipped_surrogate(ops: Ops, ratio: Array, advantage: Array, clip_range: Arra
 class PPO(OnPolicyAlgorithm):
     """Takes `optim_epochs` passes of Adam over each batch, on a loss that stops paying for a move beyond `clip_param`.
 
-    `schedule` scales both the learning rate and the clip range. `linear` falls until `max_timesteps`,
+    `schedule` scales both the learning rate and the clip range. `late` and `linear` fall until `max_timesteps`,
     by default the end of the `learn` call. It takes the arguments of `OnPolicyAlgorithm`.
     """
 
@@ -40,17 +42,20 @@ class PPO(OnPolicyAlgorithm):
     optim_epochs: int = count(10, doc="Passes over each batch.", also="n_epochs")
     optim_batchsize: int = count(250, doc="Rows in each Adam update. An LSTM gets as many whole windows as fit.")
     learning_rate: float = positive(1e-3, doc="Adam's step size.")
+    # Steps that shrink from the start are soon too small to leave a poor habit, such as standing still.
     schedule: str = choice(
+        "late",
         "linear",
         "constant",
         "quadratic",
-        doc="How the step size and the clip range fall: to 1% at the end, not at all, or by half every 500,000 steps.",
+        doc="How the step size and the clip range fall: to 1% over the last 40% of the run or over all of it, "
+        "not at all, or by half every 500,000 steps.",
     )
     max_timesteps: int | None = optional(
         count(
             None,
             doc="The step at which the schedule ends. None is the end of the `learn` call.",
-            needs=when(schedule="linear"),
+            needs=Need("schedule='linear' or 'late'", lambda algo: algo.schedule in ("linear", "late"), at_once=True),
         )
     )
     use_specialization: bool = flag(
@@ -77,8 +82,10 @@ class PPO(OnPolicyAlgorithm):
         self._adam = MinibatchAdam(self.loss, self.compile, self.xla)
 
     def step_scale(self) -> float:
+        done = self.total_timesteps / self.max_timesteps if self.max_timesteps else self.progress
+        if self.schedule == "late":
+            return final_decay(min(done, 1), _LATE_SHARE, _LEAST_SCALE)
         if self.schedule == "linear":
-            done = self.total_timesteps / self.max_timesteps if self.max_timesteps else self.progress
             return max(1 - done, _LEAST_SCALE)
         return 0.5 ** (self.total_timesteps // _HALVING_STEPS) if self.schedule == "quadratic" else 1.0
 
