@@ -5,6 +5,7 @@ import pytest
 
 from irl_lib import DemonstrationError, UsageError, load, load_policy
 from irl_lib.algos.imitation.bc import BC
+from irl_lib.algos.imitation.imitate import HeadStartOptionGAN
 from irl_lib.demos import record_rollouts
 from irl_lib.nn.options import Gate
 from irl_lib.samplers.paths import concatenate
@@ -77,6 +78,16 @@ def test_a_noise_that_depends_on_the_state_is_fitted_too_and_the_split_may_be_of
 def test_an_iteration_is_whole_epochs_of_the_batch_size():
     model = BC(Point, EXPERTS, hidden_sizes=(), clone_batch_size=2).learn(1, progress=False)
     assert model.algo.total_timesteps == 3 * 180 / 2
+
+
+def test_ppo_goes_on_from_a_clone_in_smaller_steps_unless_it_is_given_a_rate(tmp_path):
+    settings = dict(experts=EXPERTS, algo="ppo", warm_start=True, patience=1)
+    assert small_imitator(experts=EXPERTS, algo="ppo").algo.learning_rate == 1e-3
+    assert HeadStartOptionGAN(Point, EXPERTS, algo="ppo", workers=0).algo.learning_rate == 1e-4
+    for given, rate in [({}, 1e-4), ({"algo.learning_rate": 1e-3}, 1e-3)]:
+        model = small_imitator(**settings, **given)
+        model.save(tmp_path / str(rate))
+        assert model.algo.learning_rate == load(tmp_path / str(rate), env=Point).algo.learning_rate == rate
 
 
 def test_a_warm_start_holds_the_clone_while_the_reward_and_the_values_learn_and_no_gate_changes_it():

@@ -133,6 +133,8 @@ class Algorithm(Model, Part):
     is_usual: ClassVar[bool] = False
     #: What `preset="paper"` sets, for the parts `algo`, `policy` and `value_function`.
     paper: ClassVar[Parts] = {}
+    #: The defaults that differ where it goes on from a clone with Box actions, whose noise is small.
+    clone_defaults: ClassVar[dict[str, Any]] = {}
 
     #: The workers. A subclass of either adds task codes, as docs/queues.md shows.
     sampler_class: ClassVar[type[Sampler]] = Sampler

@@ -60,6 +60,11 @@ class Trainer(Model):
     def _take_parts(self, parts: Assembly) -> None:
         """Keep the parts besides the learner."""
 
+    def _left_at_default(self, parts: Assembly, name: str) -> bool:
+        """Whether the user gave this setting of the learner neither here nor to a ready-made learner."""
+        algo = self.algo
+        return name not in parts.settings["algo"] and getattr(algo, name) == algo.declared_settings()[name].default
+
     def build_method(self) -> None:
         """Make what the method needs of its own. The settings, `algo` and any demonstrations are ready by now."""
 

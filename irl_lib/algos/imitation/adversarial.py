@@ -224,10 +224,17 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         self._unscored = None
         #: Whether the policy mixes its options by the discriminator's gate.
         self.shares_gate = connect_gate(algo, discriminator, self._features)
+        if self._may_start_from_clone() and algo.spaces.action.kind == "Box":
+            for name, value in algo.clone_defaults.items():
+                if self._left_at_default(parts, name):
+                    algo.change_setting(name, value)
         self._warm_start = None
         if self.warm_start:
             algo.check_cloning()
             self._warm_start = WarmStart(algo, Cloner(algo.policy, demos, self, algo.seed), self.warm_up_iterations)
+
+    def _may_start_from_clone(self) -> bool:
+        return self.warm_start
 
     def _step_on_true_reward(self) -> tuple[int, list[Path]]:
         result = self.algo.step()

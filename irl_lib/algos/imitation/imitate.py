@@ -84,6 +84,9 @@ class HeadStartOptionGAN(OptionGAN):
         self.demos = demos._replace(truncated=demos.truncated | ~(finished | demos.terminated))
         return self.demos
 
+    def _may_start_from_clone(self) -> bool:
+        return self.warm_start or (self._features.whole and can_clone(self.algo.policy))
+
     def _scale_policy(self) -> None:
         if not self.ignore_actions:
             super()._scale_policy()

@@ -68,11 +68,6 @@ class ReplayImitator(Imitator):
         rows = pool_rows(self.demos, every_step, algo.spaces.max_pathlength)
         algo.use_expert_rows({**rows, "rewards": rows["rewards"] + self.expert_reward}, self.expert_share)
 
-    def _left_at_default(self, parts: Assembly, name: str) -> bool:
-        """Whether the user gave this setting of the learner neither here nor to a ready-made learner."""
-        algo = self.algo
-        return name not in parts.settings["algo"] and getattr(algo, name) == algo.declared_settings()[name].default
-
     def step(self) -> tuple[int, list[Path]]:
         """One epoch of the learner. Returns its number and its paths."""
         return self.algo.step(paths_processor=_without_rewards)

@@ -41,7 +41,7 @@ class PPO(OnPolicyAlgorithm):
     entcoeff: float = number(0.0, doc="The weight of the entropy bonus.", also="ent_coef")
     optim_epochs: int = count(10, doc="Passes over each batch.", also="n_epochs")
     optim_batchsize: int = count(250, doc="Rows in each Adam update. An LSTM gets as many whole windows as fit.")
-    learning_rate: float = positive(1e-3, doc="Adam's step size.")
+    learning_rate: float = positive(1e-3, doc="Adam's step size. From a clone with Box actions, the default is 1e-4.")
     # Steps that shrink from the start are soon too small to leave a poor habit, such as standing still.
     schedule: str = choice(
         "late",
@@ -71,6 +71,8 @@ class PPO(OnPolicyAlgorithm):
 
     checkpointed = ("_adam",)
     trains_constrained_values = True
+    # Adam's steps do not shrink with the noise, so at the usual rate one update moves a clone by a KL of hundreds.
+    clone_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 1e-4}
 
     name = "ppo"
     paper: ClassVar[Parts] = {
