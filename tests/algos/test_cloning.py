@@ -83,7 +83,8 @@ def test_an_iteration_is_whole_epochs_of_the_batch_size():
 def test_ppo_goes_on_from_a_clone_in_smaller_steps_unless_it_is_given_a_rate(tmp_path):
     settings = dict(experts=EXPERTS, algo="ppo", warm_start=True, patience=1)
     assert small_imitator(experts=EXPERTS, algo="ppo").algo.learning_rate == 1e-3
-    assert HeadStartOptionGAN(Point, EXPERTS, algo="ppo", workers=0).algo.learning_rate == 1e-4
+    after_clone = HeadStartOptionGAN(Point, EXPERTS, algo="ppo", workers=0).algo
+    assert (after_clone.learning_rate, after_clone.entcoeff) == (1e-4, 0)
     for given, rate in [({}, 1e-4), ({"algo.learning_rate": 1e-3}, 1e-3)]:
         model = small_imitator(**settings, **given)
         model.save(tmp_path / str(rate))

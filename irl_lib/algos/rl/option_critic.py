@@ -47,6 +47,8 @@ class OptionCritic(PPO):
         "algo": dict(
             timesteps_per_batch=2048,
             n_envs=1,
+            gamma=0.99,
+            entcoeff=0.0,
             optim_epochs=10,
             optim_batchsize=32,
             learning_rate=3e-4,

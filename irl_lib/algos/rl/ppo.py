@@ -38,7 +38,10 @@ class PPO(OnPolicyAlgorithm):
     clip_param: float = positive(
         0.2, doc="How far the probability ratio may leave 1 before a move stops paying.", also="clip_range"
     )
-    entcoeff: float = number(0.0, doc="The weight of the entropy bonus.", also="ent_coef")
+    # Without a bonus, a robot that has learned to stand still loses the noise that would teach it to move.
+    entcoeff: float = number(
+        0.005, doc="The weight of the entropy bonus. From a clone with Box actions, the default is 0.", also="ent_coef"
+    )
     optim_epochs: int = count(10, doc="Passes over each batch.", also="n_epochs")
     optim_batchsize: int = count(250, doc="Rows in each Adam update. An LSTM gets as many whole windows as fit.")
     learning_rate: float = positive(1e-3, doc="Adam's step size. From a clone with Box actions, the default is 1e-4.")
@@ -72,7 +75,8 @@ class PPO(OnPolicyAlgorithm):
     checkpointed = ("_adam",)
     trains_constrained_values = True
     # Adam's steps do not shrink with the noise, so at the usual rate one update moves a clone by a KL of hundreds.
-    clone_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 1e-4}
+    # A clone's noise is small on purpose, so nothing pays to widen it.
+    clone_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 1e-4, "entcoeff": 0.0}
 
     name = "ppo"
     paper: ClassVar[Parts] = {
