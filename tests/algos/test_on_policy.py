@@ -83,6 +83,12 @@ def test_a3c_gives_a_gated_policy_a_value_network_and_goes_on_with_more_options(
     assert load_policy(tmp_path).act([0, 1])[1]["gate_dist"].shape == (3,)
 
 
+@pytest.mark.parametrize("learner, gamma", [(PPO, 0.995), (OptionCritic, 0.99)])
+def test_the_paper_preset_keeps_the_sources_discount_and_has_no_entropy_bonus(learner, gamma):
+    model = learner(Point, preset="paper")
+    assert (model.gamma, model.entcoeff) == (gamma, 0)
+
+
 def test_the_paper_preset_has_the_sources_norms_threads_and_rows():
     options = OptionCritic(Point, preset="paper").policy.params
     acktr = ACKTR(Point, preset="paper")
