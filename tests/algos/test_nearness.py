@@ -149,14 +149,15 @@ def test_the_last_policy_is_kept_on_request_in_the_papers_preset_and_with_the_en
     assert model.nearness < model.history[-1]["Nearness"] and model.policy is model.last_policy
 
 
-def test_judging_takes_under_a_tenth_of_a_long_runs_steps(monkeypatch):
+@pytest.mark.parametrize("workers, share", [(0, 0.1), (2, 0.05)])
+def test_judging_takes_under_a_tenth_of_a_long_runs_steps_for_each_sampler(workers, share, monkeypatch):
     monkeypatch.setattr(keeper, "_LEAST_GAP", 0)
-    model = linear_imitator()
-    for _ in range(200):  # each new policy is judged as soon as the share allows
-        model.algo.total_timesteps += 500
-        model.algo.policy.params["policy/out/bias"] += 1e-4
-        model._keeper.consider(last=False)
-    assert 2000 < model._keeper.judge.steps < 0.1 * model.algo.total_timesteps
+    with linear_imitator(workers=workers) as model:
+        for _ in range(200):  # each new policy is judged as soon as the share allows
+            model.algo.total_timesteps += 500
+            model.algo.policy.params["policy/out/bias"] += 1e-4
+            model._keeper.consider(last=False)
+    assert 2000 < model._keeper.judge.steps < share * model.algo.total_timesteps
 
 
 def test_cloning_is_judged_but_never_moves_an_instance_and_needs_no_working_environment():

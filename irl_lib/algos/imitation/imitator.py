@@ -134,7 +134,8 @@ class Imitator(Trainer, CloningSettings):
             nearness = Nearness(self.demos, algo.spaces.max_pathlength, self._features)
             rng, steps = random_stream(algo.seed, Stream.JUDGING), _STEPS_PER_POLICY * (1 + steers)
             defers = algo.samplers.source.is_instance and not steers
-            self._keeper = Keeper(algo, Judge(nearness, self._run_jobs, rng, steps, self._room_to_judge), defers)
+            judge = Judge(nearness, self._run_jobs, rng, steps, self._room_to_judge)
+            self._keeper = Keeper(algo, judge, defers, steers)
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
         self.experts = self._features.select(check_paths(experts, need_actions))

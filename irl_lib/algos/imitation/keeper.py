@@ -12,8 +12,10 @@ from irl_lib.algos.imitation.judge import Judge, policy_with
 from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
 
-#: Judging's share of the steps. A judged step costs less than a trained one, so its share of the time is lower still.
+#: Judging's share of the steps with one sampler, where a judged step takes about as long as a trained one.
 _SHARE = 1 / 12
+#: More samplers than this hardly shorten an iteration, since the update then takes most of it.
+_MOST_SAMPLERS = 4
 _LEAST_GAP = 12_000
 #: The policy at the end of a `learn` call is judged even if that is this many steps beyond the share.
 _OVERDRAFT = 12_000
@@ -27,12 +29,13 @@ class Keeper:
         algo: the learner.
         judge: which keeps the nearest policy.
         defers: whether to put all judging off until `finish`, because it would cut into the training episodes.
+        steers: whether the method waits for nearness to go on or stop, so that judging is part of its work.
     """
 
     checkpointed = ("judge", "_judged_at", "_judged", "allowance")
 
-    def __init__(self, algo: Algorithm, judge: Judge, defers: bool) -> None:
-        self._algo, self.judge, self._defers = algo, judge, defers
+    def __init__(self, algo: Algorithm, judge: Judge, defers: bool, steers: bool) -> None:
+        self._algo, self.judge, self._defers, self._steers = algo, judge, defers, steers
         #: Steps of judging that do not count against its share.
         self.allowance = 0
         self._judged_at = 0
@@ -76,7 +79,7 @@ class Keeper:
         if algo.samplers.source is not self._source:  # nearness in another environment does not compare
             self._source, self._judged, self._waiting = algo.samplers.source, None, []
             judge.forget()
-        credit = _SHARE * algo.total_timesteps + self.allowance - judge.steps
+        credit = self._earned_steps() + self.allowance - judge.steps
         due = credit >= 0 and algo.total_timesteps - self._judged_at >= _LEAST_GAP
         if not (due or (last and (credit >= -_OVERDRAFT or judge.kept_state is None))):
             return None
@@ -89,10 +92,15 @@ class Keeper:
             return None
         self._judged_at, self._judged = algo.total_timesteps, _fingerprint(policy)
         nearness = judge.offer(policy)
-        while self._waiting and judge.steps < _SHARE * algo.total_timesteps:
+        while self._waiting and judge.steps < self._earned_steps():
             judge.offer(policy_with(algo.policy, self._waiting.pop()))
         self._waiting = []
         return nearness
+
+    def _earned_steps(self) -> float:
+        """Samplers speed up training but hardly judging, which plays few episodes at once. So it gets fewer steps."""
+        speed_up = 1 if self._steers else min(self._algo.samplers.workers or 1, _MOST_SAMPLERS)
+        return _SHARE * self._algo.total_timesteps / speed_up
 
     def skip(self) -> None:
         """Count the learner's policy as judged just now, since the judge already knows it."""
