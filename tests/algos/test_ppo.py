@@ -51,7 +51,8 @@ def test_the_loss_is_the_clipped_surrogate_less_the_entropy_bonus():
 
 
 def test_specialization_weighs_each_options_own_surrogate_by_the_gate():
-    algo = small_ppo(policy=GatedGaussianMLPPolicy(hidden_sizes=4, num_options=3), use_specialization=True)
+    policy = GatedGaussianMLPPolicy(hidden_sizes=4, num_options=3)
+    algo = small_ppo(policy=policy, use_specialization=True, entcoeff=0)
     _, batch = moved_batch(algo)
     mu, logstd = algo.policy.option_dists(NUMPY, algo.policy.params, batch).values()
     gate = algo.policy.evaluate_inputs(batch)["gate_dist"]
@@ -61,7 +62,7 @@ def test_specialization_weighs_each_options_own_surrogate_by_the_gate():
 
 def test_a_constrained_value_function_trains_in_the_same_loss():
     values = MLPConstrainedValueFunction(hidden_sizes=4, normalize=False, target="returns")
-    algo = PPO(Point, GaussianMLPPolicy(hidden_sizes=4), values, **SMALL)
+    algo = PPO(Point, GaussianMLPPolicy(hidden_sizes=4), values, entcoeff=0, **SMALL)
     paths, batch = moved_batch(algo)
     batch.update(with_prefix("value_function", values.make_batch(paths)))
     old, returns = concatenate(paths, "baseline"), concatenate(paths, "returns")
