@@ -77,7 +77,7 @@ def test_returns_are_scaled_charged_for_each_termination_and_bootstrapped_by_the
 
 
 def test_each_head_has_its_loss_and_mu_and_beta_leave_the_trunks_alone():
-    algo = small_ppoc(dc=0.3, option_entcoeff=0.2)
+    algo = small_ppoc(dc=0.3, option_entcoeff=0.2, entcoeff=0)
     paths = sample(algo, 60)
     algo.add_advantages(paths)
     names = ("SurrogateLoss", "ValueLoss", "OptionLoss", "TerminationLoss")
