@@ -32,7 +32,8 @@ class Interrupts:
 
     def __init__(self, signals: Sequence[int] = _STOPS, patient: bool = True) -> None:
         self._signals, self._patient = signals, patient
-        self._received = 0
+        #: The number of the first signal, or 0.
+        self.received = 0
         self._holding = False
         self._left = threading.Event()
         self._reminder = threading.Thread(target=self._remind, daemon=True)
@@ -63,9 +64,9 @@ class Interrupts:
         return self._holding or _imports_under_way(frame) > self._outer_imports
 
     def _receive(self, number: int, frame: Any) -> None:
-        first = not self._received
+        first = not self.received
         if first:
-            self._received, self._first_at = number, time.monotonic()
+            self.received, self._first_at = number, time.monotonic()
         if self._must_wait(frame) and time.monotonic() - self._first_at < _INSISTING_SECONDS:
             pass
         elif not (first and self._patient):
@@ -82,15 +83,15 @@ class Interrupts:
             if self._must_wait(sys._current_frames().get(main)):
                 continue
             if hasattr(signal, "pthread_kill"):
-                signal.pthread_kill(main, self._received)
+                signal.pthread_kill(main, self.received)
             else:
                 _thread.interrupt_main()  # on Windows, os.kill would end the process outright
 
     def check(self) -> None:
         """Raise what has been received."""
-        if self._received:
+        if self.received:
             self._holding = True  # nothing may cut the way out short
-            raise KeyboardInterrupt if self._received == signal.SIGINT else Terminated(128 + self._received)
+            raise KeyboardInterrupt if self.received == signal.SIGINT else Terminated(128 + self.received)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

@@ -54,6 +54,8 @@ class Run(NamedTuple):
         """The rows that have a value for x and y."""
         empty = self.columns[_STEPS[0]] * np.nan
         xs, ys = self.columns.get(x, empty), self.columns.get(y, empty)
+        if (x, y) == (_STEPS[0], "Nearness"):  # a verdict may be logged some iterations after its policy
+            xs = np.fmin(xs, self.columns.get("NearnessTimesteps", empty))
         both = np.isfinite(xs) & np.isfinite(ys)
         return xs[both], ys[both]
 

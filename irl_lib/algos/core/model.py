@@ -131,9 +131,14 @@ class Model(Configurable):
                     break
                 if algo.total_timesteps < end:  # the last save follows `_finish_learning`
                     checkpoint()
+                if interrupts.received:
+                    self._before_interrupt()
                 interrupts.check()
             self._finish_learning()
         return self
+
+    def _before_interrupt(self) -> None:
+        """Called when a signal is about to end `learn` between two iterations, before its last save."""
 
     def _finish_learning(self) -> None:
         """Called when the loop of `learn` has ended without an error, before its last save."""

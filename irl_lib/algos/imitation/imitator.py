@@ -222,9 +222,12 @@ class Imitator(Trainer, CloningSettings):
         return (judge.steps - counted) * self.steered_by_nearness
 
     def _judge_if_due(self, last: bool) -> None:
-        nearness = self._keeper.consider(last) if self._keeper else None
-        if nearness is not None:
-            self.logger.record_tabular("Nearness", nearness)
+        if self._keeper:
+            self.logger.record_all(self._keeper.consider(last))
+
+    def _before_interrupt(self) -> None:
+        if self._keeper:
+            self._keeper.finish_trial()
 
     def _finish_learning(self) -> None:
         """A callback may have ended the run between two judgements."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import Any, Callable, List, Sequence
+from typing import Any, Callable, Generator, Iterator, List, Sequence, Tuple
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from irl_lib.policies.base import Policy
 
 #: Calls each job with an environment, in the samplers, and returns the results in order.
 RunJobs = Callable[[Sequence[Callable[[Env], Any]]], List[Any]]
+#: Yields the numbers at which the next episodes start and stop, is sent their traces, and returns the nearness.
+Trial = Generator[Tuple[int, int], List[Trace], float]
 
 _FEWEST_EPISODES, _MOST_EPISODES = 4, 32
 _MOST_JOBS = 8
@@ -27,7 +29,14 @@ _CLOSE_TO_GOAL, _SHORT_OF_GOAL, _FAR_FROM_GOAL = 1.5, 1.8, 4
 
 def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection) -> list[Trace]:
     """A noiseless episode from each seed, of at most `horizon` steps. One that yields NaN has ended there."""
-    flatten, traces = env.spaces.observation.flatten_one, []
+    return [trace for trace in play_stepwise(env, policy, seeds, horizon, project) if trace]
+
+
+def play_stepwise(
+    env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection
+) -> Iterator[Trace | None]:
+    """`play`, with an item for each step: None, or at an episode's last step its trace."""
+    flatten = env.spaces.observation.flatten_one
     for seed in seeds:
         rows, memory = [flatten(env.reset(seed))], np.zeros((1, policy.memory_size), np.float32)
         earned = 0.0
@@ -41,8 +50,8 @@ def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: 
             if terminated or truncated or len(rows) == horizon:
                 break
             rows.append(flatten(observation))
-        traces.append(project(np.nan_to_num(np.array(rows)), terminated)._replace(true_return=earned))
-    return traces
+            yield None
+        yield project(np.nan_to_num(np.array(rows)), terminated)._replace(true_return=earned)
 
 
 class Judge:
@@ -148,26 +157,53 @@ class Judge:
         is better still. Call `settle` after the last.
         """
         traces = self._play(policy, 0, self._looks[0])
-        score = self._nearness(traces)
-        if self.first is None:
-            self.first = score
-            # An environment may cut its episodes short without declaring a time limit.
-            cut = [trace.values.shape[1] for trace in traces if not trace.terminated]
-            self._looks = [len(traces), *self._plan_looks(min([self._nearness.usual_length, *cut]))[1:]]
+        score = self._first_look(traces)
         if self._leader_state and score >= self._leader_score:
             self.settle(policy)
         self._leader_state = None
         if hurry and self._goal(len(traces)) < score and self._may_win(0, score):
             self._leader_state, self._leader_score, self._leader_traces = _state_of(policy), score, traces
             return score
-        return self._look_on(policy, traces)
+        return self._play_out(policy, self._look_on(policy, traces))
+
+    def trial(self, policy: Policy) -> Trial:
+        """`offer`, for a caller that has the episodes played by `job_for`, and adds their steps to `steps`."""
+        traces = yield 0, self._looks[0]
+        self._first_look(traces)
+        return (yield from self._look_on(policy, traces))
+
+    def job_for(self, policy: Policy, start: int, stop: int) -> Callable[[Env], Iterator[Trace | None]]:
+        """`play_stepwise` for these episodes, which lacks only the environment."""
+        horizon, project = self._nearness.horizon, self._nearness.project
+        return functools.partial(
+            play_stepwise, policy=policy, seeds=self._seeds[start:stop], horizon=horizon, project=project
+        )
+
+    def _first_look(self, traces: list[Trace]) -> float:
+        score = self._nearness(traces)
+        if self.first is None:
+            self.first = score
+            # An environment may cut its episodes short without declaring a time limit.
+            cut = [trace.values.shape[1] for trace in traces if not trace.terminated]
+            self._looks = [len(traces), *self._plan_looks(min([self._nearness.usual_length, *cut]))[1:]]
+        return score
+
+    def _play_out(self, policy: Policy, trial: Trial) -> float:
+        traces: Any = None
+        while True:
+            try:
+                start, stop = trial.send(traces)
+            except StopIteration as end:
+                return float(end.value)
+            traces = self._play(policy, start, stop)
 
     def settle(self, like: Policy) -> None:
         """Finish judging the policy that `hurry` left waiting, which has the form of `like`."""
         state, self._leader_state = self._leader_state, None
         if state:
             leader = policy_with(like, state)
-            self._look_on(leader, self._leader_traces or self._play(leader, 0, self._looks[0]))
+            traces = self._leader_traces or self._play(leader, 0, self._looks[0])
+            self._play_out(leader, self._look_on(leader, traces))
 
     def _may_win(self, look: int, score: float) -> bool:
         if not self._kept_scores:
@@ -177,7 +213,7 @@ class Judge:
         slack = (1.25, 1.1, 1.0) if score < _FAR_FROM_GOAL * self.goal else (0.95, 0.95, 1.0)
         return score < max(self._kept_scores[look:]) * slack[look]
 
-    def _look_on(self, policy: Policy, traces: list[Trace]) -> float:
+    def _look_on(self, policy: Policy, traces: list[Trace]) -> Trial:
         scores: list[float] = []
         for look, episodes in enumerate(self._looks):
             if look and not self._fits(traces, episodes):
@@ -185,13 +221,14 @@ class Judge:
                     return scores[-1]
                 scores += scores[-1:] * (len(self._looks) - look)
                 break
-            traces = traces + self._play(policy, len(traces), episodes)
+            if len(traces) < episodes:
+                traces = traces + (yield len(traces), episodes)
             scores.append(self._nearness(traces))
             wrong = self._has_wrong_ending(traces)
             self._mishaps |= wrong and scores[0] != self.first
             may_be_lucky = self._mishaps and not wrong and scores[-1] <= _CLOSE_TO_GOAL * self.goal
             if look == 2 and may_be_lucky and self._fits(traces, 2 * episodes):
-                traces = traces + self._play(policy, episodes, 2 * episodes)
+                traces = traces + (yield episodes, 2 * episodes)
                 scores[-1] = self._nearness(traces)
             if not self._may_win(look, scores[-1]):
                 return scores[-1]
@@ -211,8 +248,6 @@ class Judge:
         return any(trace.terminated != self._nearness.expert_finishes for trace in traces)
 
     def _play(self, policy: Policy, start: int, stop: int) -> list[Trace]:
-        if start >= stop:
-            return []
         shares = np.array_split(self._seeds[start:stop], min(stop - start, _MOST_JOBS))
         job = functools.partial(play, policy=policy, horizon=self._nearness.horizon, project=self._nearness.project)
         results = self._run_jobs([functools.partial(job, seeds=seeds.tolist()) for seeds in shares])

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import math
 import zlib
 from typing import Any, Iterator
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.imitation.judge import Judge, policy_with
+from irl_lib.algos.imitation.paced_trial import PacedTrial
 from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
 
@@ -24,6 +26,8 @@ _MOST_WAITING = 6
 
 class Keeper:
     """Offers a learner's policy to a `judge` now and then, while it is `watching`.
+
+    Several samplers would mostly wait for the judge's few episodes. So with those, training goes on meanwhile.
 
     Args:
         algo: the learner.
@@ -44,6 +48,8 @@ class Keeper:
         self._source = algo.samplers.source
         self._left_as: int | None = None
         self._kept: tuple[Arrays, Policy] | None = None
+        self._trial: PacedTrial | None = None
+        self._considered_at = algo.total_timesteps
 
     @property
     def policy(self) -> Policy | None:
@@ -67,18 +73,44 @@ class Keeper:
         """A block in which the learner calls `before_row` as each iteration ends."""
         self._drop_if_outdated()
         earlier, self._algo.before_row, self._left_as = self._algo.before_row, before_row, None
+        self._considered_at = self._algo.total_timesteps
         try:
             yield
         finally:
-            self._algo.before_row = earlier
+            self._algo.before_row, self._trial = earlier, None
             self._left_as = None if earlier else _fingerprint(self._algo.policy)
 
-    def consider(self, last: bool) -> float | None:
-        """Judge the learner's policy if that is due, or if it is the `last`. Returns its nearness if it was judged."""
+    def consider(self, last: bool) -> dict[str, float]:
+        """Judge the learner's policy if that is due, or if it is the `last`. Returns the values to log."""
+        algo = self._algo
+        self._drop_if_moved()
+        steps = math.ceil(_SHARE * (algo.total_timesteps - self._considered_at))
+        self._considered_at = algo.total_timesteps
+        earlier = self.finish_trial() if last else self._advance_trial(steps)
+        nearness = None if self._trial else self._offer_if_due(last, steps)
+        return earlier if nearness is None else {"Nearness": nearness}
+
+    def finish_trial(self) -> dict[str, float]:
+        """Wait for the verdict on a policy that is being judged beside the training. Returns the values to log."""
+        self._drop_if_moved()
+        return self._end_trial(self._trial.finish()) if self._trial else {}
+
+    def _advance_trial(self, steps: int) -> dict[str, float]:
+        nearness = self._trial.advance(steps) if self._trial else None
+        return {} if nearness is None else self._end_trial(nearness)
+
+    def _end_trial(self, nearness: float) -> dict[str, float]:
+        self._trial = None
+        return {"Nearness": nearness, "NearnessTimesteps": self._judged_at}
+
+    def _drop_if_moved(self) -> None:
+        """Nearness in another environment does not compare."""
+        if self._algo.samplers.source is not self._source:
+            self._source, self._judged, self._waiting, self._trial = self._algo.samplers.source, None, [], None
+            self.judge.forget()
+
+    def _offer_if_due(self, last: bool, piece_steps: int) -> float | None:
         algo, judge = self._algo, self.judge
-        if algo.samplers.source is not self._source:  # nearness in another environment does not compare
-            self._source, self._judged, self._waiting = algo.samplers.source, None, []
-            judge.forget()
         credit = self._earned_steps() + self.allowance - judge.steps
         due = credit >= 0 and algo.total_timesteps - self._judged_at >= _LEAST_GAP
         if not (due or (last and (credit >= -_OVERDRAFT or judge.kept_state is None))):
@@ -91,6 +123,9 @@ class Keeper:
             self._judged_at = algo.total_timesteps + algo.total_timesteps // 10  # so that they spread over a long run
             return None
         self._judged_at, self._judged = algo.total_timesteps, _fingerprint(policy)
+        if algo.samplers.workers > 1 and not (last or self._steers):
+            self._trial = PacedTrial(judge, policy, algo.samplers)
+            return self._trial.advance(piece_steps)
         nearness = judge.offer(policy)
         while self._waiting and judge.steps < self._earned_steps():
             judge.offer(policy_with(algo.policy, self._waiting.pop()))
