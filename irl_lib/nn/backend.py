@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import logging
 import os
 import sys
@@ -26,7 +27,7 @@ def tensorflow() -> Any:
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     with warnings.catch_warnings(), _stderr_to_log() if quiet else contextlib.nullcontext():
         warnings.simplefilter("ignore")
-        with _without_keras():
+        with _without_keras(), _collector_paused():
             import tensorflow as tf
 
     if quiet:
@@ -46,6 +47,18 @@ def has_xla() -> bool:
 @functools.lru_cache(maxsize=None)
 def _first_to_compile() -> int:
     return os.getpid()
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """For a block that makes very many lasting objects, which the garbage collector would search again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _has_keras_3() -> bool:

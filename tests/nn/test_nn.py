@@ -53,15 +53,23 @@ def test_tensorflow_starts_quietly_and_stays_as_a_users_own_code_expects(tmp_pat
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
     source = """
-        import os
+        import gc, os
         from irl_lib.algos import TRPO
         with TRPO("CartPole-v1", timesteps_per_batch=64, workers=0) as model:
             model.step()
         print("trained", file=__import__("sys").stderr)
         import tensorflow as tf
-        assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1"
+        assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1" and gc.isenabled()
         assert not tf.compat.v1.get_default_graph().get_operations()
         assert tf.executing_eagerly() == (tf.__version__[0] == "2")
         assert tf.keras.layers.Dense(3).units == 3
     """
     assert run_script(source, tmp_path).stderr.startswith("trained")
+
+
+def test_a_graph_may_return_its_input_and_one_tensor_twice_and_later_takes_whole_numbers_for_floats():
+    graph = GraphFunction(lambda params, batch: {"same": batch["x"], "twice": [TensorFlowOps().sum(batch["x"])] * 2})
+    for rows in (np.float32([1, 2]), np.arange(1, 3)):
+        result = graph({}, {"x": rows})
+        assert result["same"].tolist() == [1, 2] and result["twice"] == [3, 3]
+        assert type(result["twice"][0]) is np.float32
