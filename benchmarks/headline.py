@@ -22,7 +22,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from common import DEMOS, ROOT, TASKS, add_result, print_row, read_results, run_missing, table_parser
-from speed import time_peer
 
 EPISODES = 20
 PEER_FACTOR = 25
@@ -131,11 +130,29 @@ def yardstick(release: pathlib.Path, seed: int) -> dict[str, Any]:
         return {"seconds": command("imitate", "Hopper-v4", *flags, "--out", out, checkout=release.resolve())[1]}
 
 
+def time_peer(python: str, seed: int, limit: float) -> dict[str, Any]:
+    """The peer's report when it reaches Hopper's target, or when `limit` seconds have passed since its start."""
+    task, began = TASKS["Hopper-v4"], time.perf_counter()
+    script, flags = ROOT / "benchmarks" / "peers" / "imitation_gail.py", ["--states-only", "--steps", "3000000"]
+    line = [python, str(script), "Hopper-v4", str(DEMOS / task.demos), *flags, "--seed", str(seed)]
+    child = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    try:
+        for report in child.stdout:
+            row = {**json.loads(report), "seconds": round(time.perf_counter() - began, 1)}
+            if row["true_return"] >= task.target or row["seconds"] > limit:
+                break
+        else:
+            if child.wait():
+                raise RuntimeError(f"Failed: {' '.join(line)}")
+    finally:
+        child.kill()
+    return {**row, "reached": row["true_return"] >= task.target}
+
+
 def peer(args: argparse.Namespace) -> None:
     limit = PEER_FACTOR * statistics.median(row["seconds"] for row in rows_of(args, "Hopper-v4"))
     for seed in missing_seeds(args, "peer"):
-        result = time_peer([args.peer, str(ROOT / "benchmarks" / "peers" / "imitation_gail.py")], seed, limit)
-        add_result(args.results, {"name": "peer", "seed": seed, **result})
+        add_result(args.results, {"name": "peer", "seed": seed, **time_peer(args.peer, seed, limit)})
 
 
 def show(args: argparse.Namespace) -> None:

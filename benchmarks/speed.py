@@ -1,43 +1,30 @@
-"""Speed and memory on Hopper-v4. Run it when nothing else runs.
+"""Speed and memory of OptionGAN on Hopper-v4. Run it when nothing else runs.
 
-python benchmarks/speed.py race --peer PEER_PYTHON PEER_SCRIPT    seconds to 90% of the expert, and steps per second
-python benchmarks/speed.py memory                                 a run of the usual length, then on to ten times that
+python benchmarks/speed.py rate [--release DIR]    steps per second beside bare `env.step`, and beside another version
+python benchmarks/speed.py memory                  a run of the usual length, then on to ten times that
 """
 
 from __future__ import annotations
 
 import argparse
-import json
-import statistics
+import pathlib
 import subprocess
 import sys
 import tempfile
 import time
-from typing import Any, Iterator
+from typing import Any
 
-from common import DEMOS, RESULTS, TASKS, add_result, read_results
+from common import DEMOS, RESULTS, ROOT, TASKS, add_result, print_row, read_results
+from headline import CASES, EPISODES, command, write_states
 
 ENV = "Hopper-v4"
 TASK = TASKS[ENV]
-BARE_STEPS = 30_000
-
-
-def ours(args: argparse.Namespace) -> None:
-    """A child of `race`: the default run with all its logs. It prints what the peer's script prints."""
-    from irl_lib import load_expert_rollouts
-    from irl_lib.algos import OptionGAN
-
-    def report(row: dict[str, Any]) -> None:
-        print(json.dumps({"steps": row["TotalTimesteps"], "true_return": row["RecentTrueReturn"] or 0}), flush=True)
-
-    experts = load_expert_rollouts(DEMOS / TASK.demos)
-    with tempfile.TemporaryDirectory() as folder, OptionGAN(ENV, experts, seed=args.seeds[0]) as model:
-        model.log_to(folder)
-        model.learn(TASK.steps, report, progress=False).save(folder)
+# A shared core's speed can halve from one second to the next, so a short measurement says little.
+BARE_STEPS = 100_000
 
 
 def bare(args: argparse.Namespace) -> None:
-    """A child of `race`: `env.step` on random actions, and nothing else but the resets that it forces."""
+    """A child of `rate`: `env.step` on random actions, and nothing else but the resets that it forces."""
     import gymnasium
     import numpy as np
 
@@ -51,58 +38,42 @@ def bare(args: argparse.Namespace) -> None:
     print(BARE_STEPS / (time.perf_counter() - start))
 
 
-def start(*command: Any) -> subprocess.Popen[str]:
-    return subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-
-
 def bare_rate() -> float:
     from irl_lib.workers.transports import usable_cores
 
-    children = [start(sys.executable, __file__, "bare") for _ in range(usable_cores())]
+    line = [sys.executable, __file__, "bare"]
+    children = [
+        subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(usable_cores())
+    ]
     return sum(float(child.communicate()[0]) for child in children)
 
 
-def reports(*command: Any) -> Iterator[dict[str, float]]:
-    """A child's JSON lines, each with the seconds since before its start."""
-    began, child = time.perf_counter(), start(*command)
-    try:
-        for line in child.stdout:
-            yield {**json.loads(line), "seconds": round(time.perf_counter() - began, 1)}
-        if child.wait():
-            raise RuntimeError(f"Failed: {' '.join(map(str, command))}")
-    finally:
-        child.kill()
+def run(checkout: pathlib.Path, seed: int) -> dict[str, Any]:
+    from irl_lib import load_policy
+    from irl_lib.samplers import evaluate_policy
+
+    with tempfile.TemporaryDirectory() as folder:
+        states, out = pathlib.Path(folder, "states.npz"), pathlib.Path(folder, "run")
+        write_states(CASES[ENV], seed, states)
+        flags = "--method", "optiongan", "--steps", TASK.steps, "--seed", seed
+        _, seconds = command("imitate", ENV, "--demos", states, "--out", out, *flags, checkout=checkout)
+        return {"seconds": seconds, "return": round(evaluate_policy(load_policy(out), ENV, EPISODES)["mean_return"])}
 
 
-def time_ours(seed: int) -> dict[str, Any]:
-    before, began = bare_rate(), time.perf_counter()
-    rows = list(reports(sys.executable, __file__, "ours", "--seeds", seed))
-    rate = TASK.steps / (time.perf_counter() - began)
-    hit = next((row for row in rows if row["true_return"] >= TASK.target), None)
-    steady = (rows[-1]["steps"] - rows[0]["steps"]) / (rows[-1]["seconds"] - rows[0]["seconds"])
-    rates = {"steps_per_second": rate, "after_first_iteration": steady, "bare": (before + bare_rate()) / 2}
-    return {**(hit or rows[-1]), "reached": bool(hit), **{name: round(value) for name, value in rates.items()}}
-
-
-def time_peer(peer: list[str], seed: int, limit: float) -> dict[str, Any]:
-    for row in reports(*peer, ENV, DEMOS / TASK.demos, "--states-only", "--seed", seed, "--steps", 3_000_000):
-        if row["true_return"] >= TASK.target or row["seconds"] > limit:
-            break
-    return {**row, "reached": row["true_return"] >= TASK.target}
-
-
-def race(args: argparse.Namespace) -> None:
-    path = RESULTS / "race.jsonl"
+def rate(args: argparse.Namespace) -> None:
+    checkouts, after = {"this": ROOT, **({"release": args.release.resolve()} if args.release else {})}, None
     for seed in args.seeds:
-        for who in ["irl_lib", "imitation"] if args.peer else ["irl_lib"]:
-            if not any((row["who"], row["seed"]) == (who, seed) for row in read_results(path)):
-                result = time_ours(seed) if who == "irl_lib" else time_peer(args.peer, seed, args.peer_seconds)
-                add_result(path, {"who": who, "seed": seed, **result})
-    for who in sorted({row["who"] for row in read_results(path)}):
-        rows = [row for row in read_results(path) if row["who"] == who]
-        median = statistics.median(row["seconds"] for row in rows)
-        exact = all(row["reached"] or row["seconds"] > median for row in rows)
-        print(f"{who}: median {'' if exact else 'at least '}{median} s")
+        for who, checkout in checkouts.items():
+            if not any((row["who"], row["seed"]) == (who, seed) for row in read_results(args.results)):
+                before = after or bare_rate()
+                result, after = run(checkout, seed), bare_rate()
+                add_result(args.results, {"who": who, "seed": seed, **result, "bare": [round(before), round(after)]})
+    print_row("Version", "Seed", "Return", "Seconds", "Steps per second", "Bare", "Share of bare")
+    print_row(*["---"] * 7)
+    for row in sorted(read_results(args.results), key=lambda row: (row["who"] != "this", row["seed"])):
+        ours, usual = TASK.steps / row["seconds"], sum(row["bare"]) / 2
+        rates = f"{ours:,.0f}", f"{usual:,.0f}", f"{ours / usual:.0%}"
+        print_row(row["who"], row["seed"], row["return"], row["seconds"], *rates)
 
 
 def memory(args: argparse.Namespace) -> None:
@@ -126,12 +97,14 @@ def memory(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (race, memory, ours, bare)}
+    jobs = {job.__name__: job for job in (rate, memory, bare)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=jobs)
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--peer", nargs=2, metavar=("PYTHON", "SCRIPT"), help="how to run imitation's GAIL")
-    parser.add_argument("--peer-seconds", type=float, default=float("inf"), help="stop the peer here: a lower bound")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    parser.add_argument("--release", type=pathlib.Path, help="rate: a checkout of another version")
+    parser.add_argument(
+        "--results", type=pathlib.Path, default=RESULTS / "rate.jsonl", help="rate: the file of results"
+    )
     parser.add_argument("--steps", type=int, default=TASK.steps, help="memory: the length of the shorter run")
     arguments = parser.parse_args()
     jobs[arguments.job](arguments)
