@@ -227,7 +227,7 @@ class Imitator(Trainer, CloningSettings):
 
     def _before_interrupt(self) -> None:
         if self._keeper:
-            self._keeper.finish_trial()
+            self._keeper.advance_trial(None)
 
     def _finish_learning(self) -> None:
         """A callback may have ended the run between two judgements."""

@@ -83,23 +83,20 @@ class Keeper:
     def consider(self, last: bool) -> dict[str, float]:
         """Judge the learner's policy if that is due, or if it is the `last`. Returns the values to log."""
         algo = self._algo
-        self._drop_if_moved()
         steps = math.ceil(_SHARE * (algo.total_timesteps - self._considered_at))
         self._considered_at = algo.total_timesteps
-        earlier = self.finish_trial() if last else self._advance_trial(steps)
+        earlier = self.advance_trial(None if last else steps)
         nearness = None if self._trial else self._offer_if_due(last, steps)
         return earlier if nearness is None else {"Nearness": nearness}
 
-    def finish_trial(self) -> dict[str, float]:
-        """Wait for the verdict on a policy that is being judged beside the training. Returns the values to log."""
+    def advance_trial(self, steps: int | None) -> dict[str, float]:
+        """Take a trial under way so many steps further, or with None to its verdict. Returns the values to log."""
         self._drop_if_moved()
-        return self._end_trial(self._trial.finish()) if self._trial else {}
-
-    def _advance_trial(self, steps: int) -> dict[str, float]:
-        nearness = self._trial.advance(steps) if self._trial else None
-        return {} if nearness is None else self._end_trial(nearness)
-
-    def _end_trial(self, nearness: float) -> dict[str, float]:
+        if not self._trial:
+            return {}
+        nearness = self._trial.finish() if steps is None else self._trial.advance(steps)
+        if nearness is None:
+            return {}
         self._trial = None
         return {"Nearness": nearness, "NearnessTimesteps": self._judged_at}
 
