@@ -7,6 +7,7 @@ from irl_lib.algos.imitation import keeper
 from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.nearness import Nearness, finished_episodes
 from irl_lib.demos.transitions import to_transitions
+from irl_lib.state import restore, snapshot
 from tests.toys import POINT, Point, point_experts, small_imitator
 
 LIMIT = 400
@@ -72,27 +73,60 @@ def test_only_the_features_are_compared():
 class Falls:
     """Stands in for a policy that circles as the expert does, but falls at once in the episodes with these numbers."""
 
-    def __init__(self, episodes):
-        self.episodes, self.played = episodes, 0
+    def __init__(self, episodes, radius=1.0):
+        self.episodes, self.radius, self.played = episodes, radius, 0
 
     def get_state(self):
-        return {"falls": np.array(self.episodes)}
+        return {"falls": np.array(self.episodes), "radius": self.radius}
 
 
 class ScriptedJudge(Judge):
     def _play(self, policy, start, stop):
         policy.played += max(stop - start, 0)
         fell = [number in policy.episodes for number in range(start, stop)]
-        return [self._nearness.project(circle(5 if falls else LIMIT), falls) for falls in fell]
+        return [self._nearness.project(circle(5 if falls else LIMIT, radius=policy.radius), falls) for falls in fell]
+
+
+def scripted_judge(*policies):
+    """One that has seen an untrained policy, and then these."""
+    nearness = Nearness(demos_of(circle(LIMIT), circle(LIMIT, 1)), LIMIT)
+    judge = ScriptedJudge(nearness, None, np.random.default_rng(0), 8 * LIMIT)
+    for policy in (Falls(range(8)), *policies):
+        judge.offer(policy)
+    return judge
 
 
 @pytest.mark.parametrize("earlier, episodes", [([], 8), ([Falls([1])], 16)])
 def test_a_policy_that_seems_good_plays_again_if_an_earlier_one_has_fallen(earlier, episodes):
-    nearness = Nearness(demos_of(circle(LIMIT), circle(LIMIT, 1)), LIMIT)
-    judge, lucky = ScriptedJudge(nearness, None, np.random.default_rng(0), 8 * LIMIT), Falls([9])
-    for policy in (Falls(range(8)), *earlier, lucky):
-        judge.offer(policy)
+    lucky = Falls([9])
+    judge = scripted_judge(*earlier, lucky)
     assert lucky.played == episodes and judge.content == (episodes == 8)
+
+
+# A circle that is a tenth wider is about 0.07 further off.
+@pytest.mark.parametrize(
+    "earlier, last, steady, wins",
+    [
+        ([Falls([1])], Falls([], 1.25), True, True),
+        ([Falls([1])], Falls([], 1.25), False, False),
+        ([Falls([1])], Falls([], 1.3), True, False),
+        ([Falls([1])], Falls([12], 1.25), True, False),
+        ([], Falls([], 1.25), True, False),
+    ],
+)
+def test_where_policies_fall_a_narrow_lead_does_not_beat_a_steady_one_that_does_not(earlier, last, steady, wins):
+    judge = scripted_judge(*earlier, Falls([], 1.2))
+    judge.offer(last, steady=steady)
+    assert judge.kept_state["radius"] == (last.radius if wins else 1.2)
+
+
+def test_a_steady_policy_keeps_its_edge_in_a_checkpoint_and_edges_do_not_add_up():
+    judge = scripted_judge(Falls([1]), Falls([], 1.2))
+    judge.offer(Falls([], 1.25), steady=True)
+    judge = restore(scripted_judge(), snapshot(judge))
+    for radius, steady, kept in [(1.2, False, 1.25), (1.27, True, 1.25), (1.24, True, 1.24), (1.1, False, 1.1)]:
+        judge.offer(Falls([], radius), steady=steady)
+        assert judge.kept_state["radius"] == kept
 
 
 @pytest.fixture
@@ -132,6 +166,14 @@ def test_the_run_keeps_its_nearest_policy_and_the_last_beside_it_and_judging_cha
     # Weights that the user sets afterwards are not overruled.
     model.algo.set_param_values(0 * model.algo.get_param_values())
     assert not model.policy.get_param_values().any() and model.nearness is None
+
+
+@pytest.mark.parametrize("share, stop, steady", [(1, 0, True), (0, 0, False), (1, 2, False)])
+def test_only_the_last_policy_is_steady_and_only_if_the_steps_have_shrunk(share, stop, steady, often, monkeypatch):
+    offers, offer = [], Judge.offer
+    monkeypatch.setattr(Judge, "offer", lambda *given, **named: offers.append(named) or offer(*given, **named))
+    linear_imitator(kl_decay_share=share).learn(1000, lambda row: row["Iteration"] != stop, progress=False)
+    assert [each["steady"] for each in offers] == [False] * ((stop or 5) - 1) + [steady]
 
 
 def test_an_instance_is_judged_only_at_the_end_so_that_its_episodes_are_not_cut(often):

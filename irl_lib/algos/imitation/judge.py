@@ -25,6 +25,8 @@ _SPREADS, _ALWAYS_NEAR = 1.5, 0.08
 #: However much the demonstrations differ, it must also have come most of the way from the first policy judged.
 _SHARE_OF_FIRST = 0.25
 _CLOSE_TO_GOAL, _SHORT_OF_GOAL, _FAR_FROM_GOAL = 1.5, 1.8, 4
+#: A lead below this is worth less than the risk that a policy has a rare wrong ending, which its episodes missed.
+_NARROW_LEAD = 0.05
 
 
 def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection) -> list[Trace]:
@@ -59,14 +61,15 @@ class Judge:
 
     A policy gets three ever longer looks, together about `steps_per_policy` long. It drops out at the first in which
     it is clearly behind the kept one, so that poor policies cost little. Where trained policies have ended episodes
-    wrongly, one that seems good enough may have been lucky, so it plays as many episodes again.
+    wrongly, one that seems good enough may have been lucky, so it plays as many episodes again. A rare wrong ending
+    may still go unseen, most of all while training moves fast. So there a narrow lead does not beat a steady policy.
 
     `room` says how many steps may still be spent. A policy always gets its first look, and the others if they fit.
     """
 
     checkpointed = (
         *("kept_state", "_kept_scores", "ends_wrongly", "_leader_state", "_leader_score"),
-        *("_looks", "first", "_mishaps", "steps", "kept_return"),
+        *("_looks", "first", "_mishaps", "steps", "kept_return", "_kept_is_trusted"),
     )
 
     def __init__(
@@ -96,6 +99,8 @@ class Judge:
         self.ends_wrongly = False
         #: Whether that has happened to any policy after the first.
         self._mishaps = False
+        #: Whether the kept policy is a steady one that has ended no episode wrongly.
+        self._kept_is_trusted = False
         self._kept_scores: list[float] = []
         self._leader_state: Arrays | None = None
         self._leader_score = 0.0
@@ -150,11 +155,11 @@ class Judge:
         """Whether it is close enough to the goal that a slow way of getting nearer is not worth its steps."""
         return self.satisfied or (self.shortfall <= 1 and not self.ends_wrongly)
 
-    def offer(self, policy: Policy, hurry: bool = False) -> float:
+    def offer(self, policy: Policy, hurry: bool = False, steady: bool = False) -> float:
         """Judge a policy, keep it if it is the nearest so far, and return its nearness over the episodes played.
 
         With `hurry`, one that leads but is short of the goal has only its first look, for as long as each next one
-        is better still. Call `settle` after the last.
+        is better still. Call `settle` after the last. A `steady` policy is the end of training in ever smaller steps.
         """
         traces = self._play(policy, 0, self._looks[0])
         score = self._first_look(traces)
@@ -164,7 +169,7 @@ class Judge:
         if hurry and self._goal(len(traces)) < score and self._may_win(0, score):
             self._leader_state, self._leader_score, self._leader_traces = _state_of(policy), score, traces
             return score
-        return self._play_out(policy, self._look_on(policy, traces))
+        return self._play_out(policy, self._look_on(policy, traces, steady))
 
     def trial(self, policy: Policy) -> Trial:
         """`offer`, for a caller that has the episodes played by `job_for`, and adds their steps to `steps`."""
@@ -213,7 +218,11 @@ class Judge:
         slack = (1.25, 1.1, 1.0) if score < _FAR_FROM_GOAL * self.goal else (0.95, 0.95, 1.0)
         return score < max(self._kept_scores[look:]) * slack[look]
 
-    def _look_on(self, policy: Policy, traces: list[Trace]) -> Trial:
+    def _edge(self, trusted: bool) -> float:
+        """How much further off than the kept policy another may be, and still win."""
+        return _NARROW_LEAD * self._mishaps * (trusted - self._kept_is_trusted)
+
+    def _look_on(self, policy: Policy, traces: list[Trace], steady: bool = False) -> Trial:
         scores: list[float] = []
         for look, episodes in enumerate(self._looks):
             if look and not self._fits(traces, episodes):
@@ -226,18 +235,20 @@ class Judge:
             scores.append(self._nearness(traces))
             wrong = self._has_wrong_ending(traces)
             self._mishaps |= wrong and scores[0] != self.first
-            may_be_lucky = self._mishaps and not wrong and scores[-1] <= _CLOSE_TO_GOAL * self.goal
+            needs_edge = steady and not self._may_win(look, scores[-1])
+            may_be_lucky = self._mishaps and not wrong and (needs_edge or scores[-1] <= _CLOSE_TO_GOAL * self.goal)
             if look == 2 and may_be_lucky and self._fits(traces, 2 * episodes):
                 traces = traces + (yield episodes, 2 * episodes)
                 scores[-1] = self._nearness(traces)
-            if not self._may_win(look, scores[-1]):
+            trusted = steady and not self._has_wrong_ending(traces)
+            if not self._may_win(look, scores[-1] - self._edge(trusted)):
                 return scores[-1]
             if look == 1 and scores[-1] > (_FAR_FROM_GOAL if self._mishaps else _SHORT_OF_GOAL) * self.goal:
                 scores.append(scores[-1])  # it will not be the last policy, so a rough figure will do
                 break
         self.kept_state, self._kept_scores = _state_of(policy), scores
         self.kept_return = sum(trace.true_return for trace in traces) / len(traces)
-        self.ends_wrongly = self._has_wrong_ending(traces)
+        self.ends_wrongly, self._kept_is_trusted = self._has_wrong_ending(traces), trusted
         return scores[-1]
 
     def _fits(self, traces: list[Trace], episodes: int) -> bool:

@@ -22,6 +22,8 @@ _LEAST_GAP = 12_000
 #: The policy at the end of a `learn` call is judged even if that is this many steps beyond the share.
 _OVERDRAFT = 12_000
 _MOST_WAITING = 6
+#: The last policy counts as steady if the learner's steps have shrunk to this share of their size.
+_STEADY_SCALE = 0.5
 
 
 class Keeper:
@@ -123,7 +125,8 @@ class Keeper:
         if algo.samplers.workers > 1 and not (last or self._steers):
             self._trial = PacedTrial(judge, policy, algo.samplers)
             return self._trial.advance(piece_steps)
-        nearness = judge.offer(policy)
+        # A method that steers stops by nearness alone, so for it nothing else may count.
+        nearness = judge.offer(policy, steady=last and not self._steers and algo.step_scale() <= _STEADY_SCALE)
         while self._waiting and judge.steps < self._earned_steps():
             judge.offer(policy_with(algo.policy, self._waiting.pop()))
         self._waiting = []
