@@ -107,6 +107,43 @@ def test_wrong_actions_in_the_file_are_given_up_for_recovered_ones():
     assert said(model)[:6] == ["Start", "Actions", "Cloning", "Simulator", "Cloning", "Game"] and is_expert(model)
 
 
+@pytest.fixture
+def never_content(monkeypatch):
+    """Clones are then good, but not good enough."""
+    monkeypatch.setattr(Judge, "_goal", lambda *_: 1e-6)
+    monkeypatch.setattr(head_start, "_GOOD_SHARE", 0.9)
+
+
+def after_head_start(demos, **settings):
+    model = HeadStartOptionGAN(Counted, demos, **SETTINGS, **settings)
+    return model.learn(callback=lambda _: model._head_start.stage != "done", progress=False)
+
+
+@pytest.mark.parametrize(
+    ("demos", "wrong", "stages"),
+    [
+        (EXPERTS, True, ["Actions", "Cloning"]),
+        (STATES, False, ["Simulator", "Cloning"]),
+        (STATES, True, ["Simulator", "Cloning", "Inverse model"]),
+    ],
+)
+def test_a_good_clone_ends_the_head_start_unless_its_actions_were_recovered_and_it_ends_episodes_wrongly(
+    demos, wrong, stages, never_content, monkeypatch
+):
+    monkeypatch.setattr(Judge, "_has_wrong_ending", lambda *_: wrong)
+    assert said(after_head_start(demos)) == ["Start", *stages, "Simulator steps"]
+
+
+@pytest.mark.parametrize(("wrong", "rounds"), [(False, 4), (True, 7)])
+def test_the_inverse_model_keeps_its_whole_patience_while_a_good_clone_ends_episodes_wrongly(
+    wrong, rounds, never_content, monkeypatch
+):
+    monkeypatch.setattr(head_start, "_MOST_ROUNDS", 30)
+    monkeypatch.setattr(inverse_rounds, "_LEAST_GAIN", 1)  # only the first round gains
+    monkeypatch.setattr(Judge, "_has_wrong_ending", lambda *_: wrong)
+    assert after_head_start(STATES, resets=False)._head_start._inverse.rounds == rounds
+
+
 def unreachable(rewards=None):
     """States that no policy can follow, so that every stage runs and the game has to give up."""
     rng = np.random.default_rng(0)

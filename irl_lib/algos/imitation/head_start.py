@@ -110,6 +110,11 @@ class HeadStart:
     def _has_good_clone(self) -> bool:
         return self._judge.best_seen < _GOOD_SHARE * (self._judge.first or 0)
 
+    @property
+    def _is_ready_for_game(self) -> bool:
+        """From a good clone, the game is the surer way to get nearer. But it is slow to mend a wrong ending."""
+        return self._has_good_clone and not self._judge.ends_wrongly
+
     def _begin(self) -> dict[str, Any]:
         self._untrained = copy.deepcopy(self._policy.get_state())
         nearness = self._judge.offer(self._policy, hurry=True)
@@ -132,7 +137,9 @@ class HeadStart:
         """Choose the next way to get actions."""
         judge, material = self._judge, self._material
         self._labels = {}
-        if judge.content or self._has_good_clone or material.paired is None:
+        # No way gives better actions than the file's, if those are right.
+        enough = self._has_good_clone if source == "file" else self._is_ready_for_game
+        if judge.content or enough or material.paired is None:
             self.stage = "done"
         else:
             self.stage = "simulator" if source == "file" and material.resets else "inverse_model"
@@ -189,8 +196,7 @@ class HeadStart:
         assert inverse
         _, stats = inverse.round(_ROUND_STEPS, self._setter)
         self.steps += int(stats.pop("Explored"))
-        # From a good clone, the game is the surer way to get nearer.
-        patience = _ROUNDS_WITHOUT_GAIN // 2 if self._has_good_clone else _ROUNDS_WITHOUT_GAIN
+        patience = _ROUNDS_WITHOUT_GAIN // 2 if self._is_ready_for_game else _ROUNDS_WITHOUT_GAIN
         if judge.satisfied or inverse.stale_rounds >= patience or inverse.rounds >= _MOST_ROUNDS:
             judge.settle(self._policy)
             self._say(
