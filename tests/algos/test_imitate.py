@@ -164,12 +164,7 @@ def test_scrambled_rewards_change_neither_the_kept_policy_nor_where_the_run_stop
 
 @pytest.mark.parametrize(("demos", "stages"), [(STATES, "clones"), (unreachable(), "inverse_model")])
 def test_a_run_that_is_saved_and_loaded_after_every_piece_of_the_head_start_ends_it_alike(demos, stages, tmp_path):
-    whole, model, seen = (
-        HeadStartOptionGAN(Counted, demos, **SETTINGS),
-        HeadStartOptionGAN(Counted, demos, **SETTINGS),
-        [],
-    )
-    whole.learn(callback=lambda _: whole._head_start.stage != "done", progress=False)
+    whole, model, seen = after_head_start(demos), HeadStartOptionGAN(Counted, demos, **SETTINGS), []
     while model._head_start.stage != "done":
         model.step()
         model.save(tmp_path / str(len(seen)))
