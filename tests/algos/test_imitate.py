@@ -144,6 +144,22 @@ def test_the_inverse_model_keeps_its_whole_patience_while_a_good_clone_ends_epis
     assert after_head_start(STATES, resets=False)._head_start._inverse.rounds == rounds
 
 
+@pytest.mark.parametrize(("scores", "clones"), [([1, 1, 1, 9], 4), ([1, 2, 1, 1, 1, 1], 6)])
+def test_the_fourth_clone_is_the_linear_one_and_does_not_count_towards_whether_clones_are_alike(
+    scores, clones, never_content, monkeypatch
+):
+    offer, blur, offered, linear = Judge.offer, head_start.blurred_linearly, [], []
+
+    def scripted(judge, policy, **options):
+        offered.append(offer(judge, policy, **options))
+        return [10, *scores][len(offered) - 1]
+
+    monkeypatch.setattr(Judge, "offer", scripted)
+    monkeypatch.setattr(head_start, "_MOST_CLONES", 6)
+    monkeypatch.setattr(head_start, "blurred_linearly", lambda *given: linear.append(len(offered)) or blur(*given))
+    assert len(after_head_start(EXPERTS)._head_start._scores) == clones and linear == [4]
+
+
 def unreachable(rewards=None):
     """States that no policy can follow, so that every stage runs and the game has to give up."""
     rng = np.random.default_rng(0)

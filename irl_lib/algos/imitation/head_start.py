@@ -8,6 +8,7 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
+from irl_lib.algos.imitation.blurring import MOST_NUMBERS, blurred, blurred_linearly
 from irl_lib.algos.imitation.candidates import CloneMaker
 from irl_lib.algos.imitation.inverse_rounds import InverseRounds
 from irl_lib.algos.imitation.judge import Judge
@@ -26,13 +27,14 @@ FEWEST_STEPS = 4000
 _FIRST_LOOK_STEPS = 1000
 _TRIAL_STEPS = 48
 _MOST_RECOVERY_STEPS = 80_000
-_MOST_LABELS, _MOST_LABELLED_NUMBERS = 100_000, 50_000_000
+_MOST_LABELS = 100_000
 _FEWEST_CLONES, _MOST_CLONES = 3, 8
 _FEWEST_UPDATES, _MOST_UPDATES, _LEARNING_RATE = 4000, 16_000, 3e-3
 _LATER_UPDATES = 2
 #: The noise on the states for each clone in turn, in deviations. No one amount suits every task.
 _BOX_BLURS, _DISCRETE_BLURS = (0.003, 0.003, 0.0), (0.1, 0.0)
-_BLURRED_ROWS = 32_000
+#: The clone of Box actions, counted from 0, that takes the expert to be linear around each state, and its noise.
+_LINEAR_CLONE, _LINEAR_BLUR = 3, 0.3
 #: Clones whose nearness differs by less than this factor are alike, so that more would be no better.
 _ALIKE = 1.3
 #: Clones within this share of the untrained policy's distance show that their actions are right.
@@ -127,7 +129,7 @@ class HeadStart:
             self._go_on_after("file")
         else:
             assert acted.actions is not None
-            most = min(_MOST_LABELS, _MOST_LABELLED_NUMBERS // acted.observations.shape[1])
+            most = min(_MOST_LABELS, MOST_NUMBERS // acted.observations.shape[1])
             rows = self._rng.permutation(len(acted.observations))[:most]
             self._say(f"Actions: taken from the demonstrations, for {len(rows):,} steps.")
             self._start_cloning("file", Labels(acted.observations[rows], acted.actions[rows].reshape(len(rows), -1)))
@@ -182,14 +184,26 @@ class HeadStart:
         updates = int(np.clip(len(labels.actions) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
         # The first clone often does. Later ones are compiled, and so get more updates in about the same time.
         updates *= _LATER_UPDATES if scores else 1
-        blurs = _BOX_BLURS if self._policy.spaces.action.kind == "Box" else _DISCRETE_BLURS
-        labels = _blurred(labels, blurs[len(scores) % len(blurs)], self._rng)
+        labels = self._blurred(labels, len(scores))
         scores.append(judge.offer(self._maker.clone(labels, updates, _LEARNING_RATE, self._rng)))
-        alike = len(scores) > _FEWEST_CLONES and max(scores) < _ALIKE * min(scores)
+        # The linear clone is far off for most experts, which says nothing of how much the others vary.
+        usual = [score for number, score in enumerate(scores) if not self._is_linear(number)]
+        alike = len(scores) > _FEWEST_CLONES and max(usual) < _ALIKE * min(usual)
         if judge.satisfied or (judge.content and len(scores) >= _FEWEST_CLONES) or alike or len(scores) == _MOST_CLONES:
             self._say(f"Cloning: the nearest of {_counted(len(scores), 'clone')} is at {min(scores):.3f}.")
             self._go_on_after(self._source)
         return {"Nearness": scores[-1]}
+
+    def _is_linear(self, number: int) -> bool:
+        return number == _LINEAR_CLONE and self._policy.spaces.action.kind == "Box"
+
+    def _blurred(self, labels: Labels, number: int) -> Labels:
+        """What the clone with this number is fitted to."""
+        space = self._policy.spaces.action
+        if self._is_linear(number):
+            return blurred_linearly(labels, _LINEAR_BLUR, space, self._rng)
+        blurs = _BOX_BLURS if space.kind == "Box" else _DISCRETE_BLURS
+        return blurred(labels, blurs[number % len(blurs)], self._rng)
 
     def _inverse_round(self) -> dict[str, Any]:
         inverse, judge = self._inverse, self._judge
@@ -212,17 +226,6 @@ class HeadStart:
         self._maker.close()
         if self._inverse:
             self._inverse.close()
-
-
-def _blurred(labels: Labels, blur: float, rng: np.random.Generator) -> Labels:
-    """Noisy copies of the states, which keep a clone from reacting sharply where the expert's rows leave that open."""
-    rows = np.tile(np.arange(len(labels.actions)), -(-_BLURRED_ROWS // len(labels.actions)))
-    fits = len(rows) * labels.observations.shape[1] <= _MOST_LABELLED_NUMBERS
-    if not (blur and fits and labels.observations.dtype.kind == "f"):
-        return labels
-    copies = Labels(*(values if values is None else values[rows] for values in labels))  # type: ignore[arg-type]
-    noise = blur * labels.observations.std(axis=0) * rng.standard_normal(copies.observations.shape, np.float32)
-    return copies._replace(observations=copies.observations + noise)
 
 
 def _counted(number: int, noun: str) -> str:
