@@ -20,6 +20,7 @@ Trial = Generator[Tuple[int, int], List[Trace], float]
 
 _FEWEST_EPISODES, _MOST_EPISODES = 4, 32
 _MOST_JOBS = 8
+_LAST_LOOK = 2
 #: A policy is near enough within this many times the demonstrations' own spread, or within the distance below.
 _SPREADS, _ALWAYS_NEAR = 1.5, 0.08
 #: However much the demonstrations differ, it must also have come most of the way from the first policy judged.
@@ -223,33 +224,47 @@ class Judge:
         return _NARROW_LEAD * self._mishaps * (trusted - self._kept_is_trusted)
 
     def _look_on(self, policy: Policy, traces: list[Trace], steady: bool = False) -> Trial:
+        """Take the looks in turn, and keep the policy unless it drops out at one of them."""
         scores: list[float] = []
         for look, episodes in enumerate(self._looks):
             if look and not self._fits(traces, episodes):
                 if self._kept_scores and scores[-1] >= self._kept_scores[look - 1]:
                     return scores[-1]
-                scores += scores[-1:] * (len(self._looks) - look)
                 break
             if len(traces) < episodes:
                 traces = traces + (yield len(traces), episodes)
             scores.append(self._nearness(traces))
-            wrong = self._has_wrong_ending(traces)
-            self._mishaps |= wrong and scores[0] != self.first
-            needs_edge = steady and not self._may_win(look, scores[-1])
-            may_be_lucky = self._mishaps and not wrong and (needs_edge or scores[-1] <= _CLOSE_TO_GOAL * self.goal)
-            if look == 2 and may_be_lucky and self._fits(traces, 2 * episodes):
+            self._mishaps |= self._has_wrong_ending(traces) and scores[0] != self.first
+            if look == _LAST_LOOK and self._may_be_lucky(traces, scores[-1], steady):
                 traces = traces + (yield episodes, 2 * episodes)
                 scores[-1] = self._nearness(traces)
-            trusted = steady and not self._has_wrong_ending(traces)
-            if not self._may_win(look, scores[-1] - self._edge(trusted)):
+            if not self._may_win(look, scores[-1] - self._edge(self._is_trusted(traces, steady))):
                 return scores[-1]
-            if look == 1 and scores[-1] > (_FAR_FROM_GOAL if self._mishaps else _SHORT_OF_GOAL) * self.goal:
-                scores.append(scores[-1])  # it will not be the last policy, so a rough figure will do
+            if look == _LAST_LOOK - 1 and self._needs_only_a_rough_figure(scores[-1]):
                 break
-        self.kept_state, self._kept_scores = _state_of(policy), scores
-        self.kept_return = sum(trace.true_return for trace in traces) / len(traces)
-        self.ends_wrongly, self._kept_is_trusted = self._has_wrong_ending(traces), trusted
+        self._keep(policy, traces, scores, steady)
         return scores[-1]
+
+    def _may_be_lucky(self, traces: list[Trace], score: float, steady: bool) -> bool:
+        """Whether a policy that has had all its looks should play as many episodes again."""
+        if not self._mishaps or self._has_wrong_ending(traces) or not self._fits(traces, 2 * len(traces)):
+            return False
+        needs_edge = steady and not self._may_win(_LAST_LOOK, score)
+        return needs_edge or score <= _CLOSE_TO_GOAL * self.goal
+
+    def _is_trusted(self, traces: list[Trace], steady: bool) -> bool:
+        return steady and not self._has_wrong_ending(traces)
+
+    def _needs_only_a_rough_figure(self, score: float) -> bool:
+        """Whether a policy is so far from the goal that it will not be the last to be kept."""
+        return score > (_FAR_FROM_GOAL if self._mishaps else _SHORT_OF_GOAL) * self.goal
+
+    def _keep(self, policy: Policy, traces: list[Trace], scores: list[float], steady: bool) -> None:
+        """The last of the `scores` also stands for any looks that were left out."""
+        self.kept_state = _state_of(policy)
+        self._kept_scores = scores + scores[-1:] * (len(self._looks) - len(scores))
+        self.kept_return = sum(trace.true_return for trace in traces) / len(traces)
+        self.ends_wrongly, self._kept_is_trusted = self._has_wrong_ending(traces), self._is_trusted(traces, steady)
 
     def _fits(self, traces: list[Trace], episodes: int) -> bool:
         """Whether there is room to make these episodes so many, if the new ones are like the longest."""
