@@ -124,7 +124,7 @@ def after_head_start(demos, **settings):
     [
         (EXPERTS, True, ["Actions", "Cloning"]),
         (STATES, False, ["Simulator", "Cloning"]),
-        (STATES, True, ["Simulator", "Cloning", "Inverse model"]),
+        (STATES, True, ["Simulator", "Cloning", "Inverse model", "Cloning"]),
     ],
 )
 def test_a_good_clone_ends_the_head_start_unless_its_actions_were_recovered_and_it_ends_episodes_wrongly(
@@ -178,7 +178,9 @@ def test_scrambled_rewards_change_neither_the_kept_policy_nor_where_the_run_stop
         np.testing.assert_equal(getattr(first, name).get_state(), getattr(second, name).get_state())
 
 
-@pytest.mark.parametrize(("demos", "stages"), [(STATES, "clones"), (unreachable(), "inverse_model")])
+@pytest.mark.parametrize(
+    ("demos", "stages"), [(STATES, {"clones"}), (unreachable(), {"inverse_model", "linear_clone"})]
+)
 def test_a_run_that_is_saved_and_loaded_after_every_piece_of_the_head_start_ends_it_alike(demos, stages, tmp_path):
     whole, model, seen = after_head_start(demos), HeadStartOptionGAN(Counted, demos, **SETTINGS), []
     while model._head_start.stage != "done":
@@ -186,7 +188,7 @@ def test_a_run_that_is_saved_and_loaded_after_every_piece_of_the_head_start_ends
         model.save(tmp_path / str(len(seen)))
         model = load(tmp_path / str(len(seen)), Counted)
         seen.append(model._head_start.stage)
-    assert {"simulator", stages} <= set(seen)
+    assert {"simulator", *stages} <= set(seen)
     np.testing.assert_equal(model.policy.get_state(), whole.policy.get_state())
     assert model.learn(progress=False).is_finished()
 

@@ -12,11 +12,16 @@ MOST_NUMBERS = 50_000_000
 _ROWS = 32_000
 
 
+def takes_noise(labels: Labels) -> bool:
+    """Whether the states are floats, and few enough to copy. Other labels are left as they are."""
+    return labels.observations.dtype.kind == "f" and _times(labels) * labels.observations.size <= MOST_NUMBERS
+
+
 def blurred(labels: Labels, blur: float, rng: np.random.Generator) -> Labels:
     """Copies with `blur` deviations of noise on the states alone, which keep a clone from reacting sharply."""
-    copies = _copies(labels) if blur else None
-    if copies is None:
+    if not (blur and takes_noise(labels)):
         return labels
+    copies = _copies(labels)
     noise = blur * labels.observations.std(axis=0) * rng.standard_normal(copies.observations.shape, np.float32)
     return copies._replace(observations=copies.observations + noise)
 
@@ -27,9 +32,9 @@ def blurred_linearly(labels: Labels, blur: float, space: Space, rng: np.random.G
     An expert that holds a pose is nearly linear, but shows its gains only in the few steps before it comes to rest.
     A network can fit those steps with far higher gains around the pose, and then shakes there.
     """
-    copies = _copies(labels)
-    if copies is None:
+    if not takes_noise(labels):
         return labels
+    copies = _copies(labels)
     states, actions = (values - values.mean(axis=0, dtype=float) for values in (labels.observations, labels.actions))
     # Going by the principal axes needs no division, so columns that are constant or repeat each other do no harm.
     coordinates, spreads, axes = np.linalg.svd(states, full_matrices=False)
@@ -40,9 +45,10 @@ def blurred_linearly(labels: Labels, blur: float, space: Space, rng: np.random.G
     )
 
 
-def _copies(labels: Labels) -> Labels | None:
-    """None if the states cannot take noise, or if their copies would be too large."""
-    rows = np.tile(np.arange(len(labels.actions)), -(-_ROWS // len(labels.actions)))
-    if labels.observations.dtype.kind != "f" or len(rows) * labels.observations.shape[1] > MOST_NUMBERS:
-        return None
+def _times(labels: Labels) -> int:
+    return -(-_ROWS // len(labels.actions))
+
+
+def _copies(labels: Labels) -> Labels:
+    rows = np.tile(np.arange(len(labels.actions)), _times(labels))
     return Labels(*(values if values is None else values[rows] for values in labels))  # type: ignore[arg-type]

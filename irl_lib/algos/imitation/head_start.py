@@ -8,7 +8,7 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
-from irl_lib.algos.imitation.blurring import MOST_NUMBERS, blurred, blurred_linearly
+from irl_lib.algos.imitation.blurring import MOST_NUMBERS, blurred, blurred_linearly, takes_noise
 from irl_lib.algos.imitation.candidates import CloneMaker
 from irl_lib.algos.imitation.inverse_rounds import InverseRounds
 from irl_lib.algos.imitation.judge import Judge
@@ -58,8 +58,8 @@ def _try_resets(env: Env, seed: int) -> tuple[StateSetter | None, int]:
 class HeadStart:
     """Works through its stages a small piece at a time, so that a checkpoint can follow any piece.
 
-    The stages are `untrained`, `simulator`, `clones`, `inverse_model` and `done`. Every policy that they make
-    goes to the `judge`. `run_jobs` is as the judge's, and calls its second argument while the samplers work.
+    The stages are `untrained`, `simulator`, `clones`, `inverse_model`, `linear_clone` and `done`. Every policy that
+    they make goes to the `judge`. `run_jobs` is as the judge's, and calls its second argument while the samplers work.
     """
 
     checkpointed = (
@@ -94,7 +94,12 @@ class HeadStart:
         """Do the next piece of work, and return the values to log."""
         if self.stage == "simulator":
             return self._recover(int(min(_MOST_RECOVERY_STEPS, steps_left / 2)))
-        return {"untrained": self._begin, "clones": self._clone, "inverse_model": self._inverse_round}[self.stage]()
+        return {
+            "untrained": self._begin,
+            "clones": self._clone,
+            "inverse_model": self._inverse_round,
+            "linear_clone": self._clone_linearly,
+        }[self.stage]()
 
     @property
     def least_steps(self) -> int:
@@ -217,9 +222,19 @@ class HeadStart:
                 f"Inverse model: after {_counted(inverse.rounds, 'round')} of exploring and cloning, "
                 f"the nearest policy is at {judge.nearness:.3f}."
             )
-            self.stage = "done"
+            self.stage, labels = "done", inverse.model.labels()
+            if not judge.content and self._policy.spaces.action.kind == "Box" and takes_noise(labels):
+                self.stage, self._labels = "linear_clone", labels._asdict()
             inverse.model.start_afresh()  # or every checkpoint would hold its steps
         return stats
+
+    def _clone_linearly(self) -> dict[str, Any]:
+        """The rounds make no linear clone, since they are also BCO's."""
+        labels = self._blurred(Labels(**self._labels), _LINEAR_CLONE)
+        nearness = self._judge.offer(self._maker.clone(labels, _FEWEST_UPDATES, _LEARNING_RATE, self._rng))
+        self._say(f"Cloning: with the inverse model's actions and a linear fit's gains, a clone is at {nearness:.3f}.")
+        self.stage, self._labels = "done", {}
+        return {"Nearness": nearness}
 
     def close(self) -> None:
         """Free the graphs."""
