@@ -120,22 +120,31 @@ def after_head_start(demos, **settings):
 
 
 @pytest.mark.parametrize(
-    ("demos", "wrong", "stages"),
-    [
-        (EXPERTS, True, ["Actions", "Cloning"]),
-        (STATES, False, ["Simulator", "Cloning"]),
-        (STATES, True, ["Simulator", "Cloning", "Inverse model", "Cloning"]),
-    ],
+    ("demos", "stages"),
+    [(EXPERTS, ["Actions", "Cloning"]), (STATES, ["Simulator", "Cloning", "Inverse model", "Cloning"])],
 )
-def test_a_good_clone_ends_the_head_start_unless_its_actions_were_recovered_and_it_ends_episodes_wrongly(
-    demos, wrong, stages, never_content, monkeypatch
+def test_a_good_clone_short_of_the_goal_ends_the_head_start_only_if_its_actions_are_the_files(
+    demos, stages, never_content
 ):
-    monkeypatch.setattr(Judge, "_has_wrong_ending", lambda *_: wrong)
     assert said(after_head_start(demos)) == ["Start", *stages, "Simulator steps"]
 
 
-@pytest.mark.parametrize(("wrong", "rounds"), [(False, 4), (True, 7)])
-def test_the_inverse_model_keeps_its_whole_patience_while_a_good_clone_ends_episodes_wrongly(
+@pytest.mark.parametrize(("goals", "wrong", "rounds"), [(1.2, False, 1), (1.2, True, 3), (1.3, False, 3)])
+def test_the_inverse_model_stops_just_short_of_the_goal_unless_an_episode_ends_wrongly(
+    goals, wrong, rounds, monkeypatch
+):
+    monkeypatch.setattr(Judge, "goal", property(lambda judge: (judge.nearness or 1) / goals))
+    monkeypatch.setattr(Judge, "_has_wrong_ending", lambda *_: wrong)
+    monkeypatch.setattr(Judge, "_goal", lambda *_: np.inf)  # so that every clone is judged in full
+    model = HeadStartOptionGAN(Counted, STATES, **SETTINGS, resets=False)
+    model._head_start.stage = "inverse_model"
+    while model._head_start.stage == "inverse_model":
+        model.step()
+    assert model._head_start._inverse.rounds == rounds
+
+
+@pytest.mark.parametrize(("wrong", "rounds"), [(False, 4), (True, 13)])
+def test_the_inverse_model_is_more_patient_while_a_good_clone_ends_episodes_wrongly(
     wrong, rounds, never_content, monkeypatch
 ):
     monkeypatch.setattr(head_start, "_MOST_ROUNDS", 30)
@@ -231,7 +240,9 @@ def test_judging_takes_no_run_past_its_steps(steps, resets):
 def test_the_games_policy_is_judged_while_there_is_still_room(monkeypatch):
     monkeypatch.setattr(keeper, "_LEAST_GAP", 10**6)
     monkeypatch.setattr(Judge, "content", False)
+    monkeypatch.setattr(head_start, "_GOOD_SHARE", 0.9)
     model = run(demos=EXPERTS, steps=6000)
+    assert said(model)[:4] == ["Start", "Actions", "Cloning", "Game"]
     played = [row for row in model.history if row.get("DiscriminatorLoss") is not None]
     (judged,) = [row["TotalTimesteps"] for row in played if row.get("Nearness") is not None]
     assert 5000 < judged <= 6000

@@ -118,9 +118,11 @@ class HeadStart:
         return self._judge.best_seen < _GOOD_SHARE * (self._judge.first or 0)
 
     @property
-    def _is_ready_for_game(self) -> bool:
+    def _patience_in_rounds(self) -> int:
         """From a good clone, the game is the surer way to get nearer. But it is slow to mend a wrong ending."""
-        return self._has_good_clone and not self._judge.ends_wrongly
+        if not self._has_good_clone:
+            return _ROUNDS_WITHOUT_GAIN
+        return 2 * _ROUNDS_WITHOUT_GAIN if self._judge.ends_wrongly else _ROUNDS_WITHOUT_GAIN // 2
 
     def _begin(self) -> dict[str, Any]:
         self._untrained = copy.deepcopy(self._policy.get_state())
@@ -145,8 +147,7 @@ class HeadStart:
         judge, material = self._judge, self._material
         self._labels = {}
         # No way gives better actions than the file's, if those are right.
-        enough = self._has_good_clone if source == "file" else self._is_ready_for_game
-        if judge.content or enough or material.paired is None:
+        if judge.content or (source == "file" and self._has_good_clone) or material.paired is None:
             self.stage = "done"
         else:
             self.stage = "simulator" if source == "file" and material.resets else "inverse_model"
@@ -215,8 +216,8 @@ class HeadStart:
         assert inverse
         _, stats = inverse.round(_ROUND_STEPS, self._setter)
         self.steps += int(stats.pop("Explored"))
-        patience = _ROUNDS_WITHOUT_GAIN // 2 if self._is_ready_for_game else _ROUNDS_WITHOUT_GAIN
-        if judge.satisfied or inverse.stale_rounds >= patience or inverse.rounds >= _MOST_ROUNDS:
+        stale = inverse.stale_rounds >= self._patience_in_rounds
+        if judge.almost_satisfied or stale or inverse.rounds >= _MOST_ROUNDS:
             judge.settle(self._policy)
             self._say(
                 f"Inverse model: after {_counted(inverse.rounds, 'round')} of exploring and cloning, "

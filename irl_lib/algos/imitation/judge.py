@@ -25,7 +25,7 @@ _LAST_LOOK = 2
 _SPREADS, _ALWAYS_NEAR = 1.5, 0.08
 #: However much the demonstrations differ, it must also have come most of the way from the first policy judged.
 _SHARE_OF_FIRST = 0.25
-_CLOSE_TO_GOAL, _SHORT_OF_GOAL, _FAR_FROM_GOAL = 1.5, 1.8, 4
+_ALMOST_AT_GOAL, _CLOSE_TO_GOAL, _SHORT_OF_GOAL, _FAR_FROM_GOAL = 1.25, 1.5, 1.8, 4
 #: A lead below this is worth less than the risk that a policy has a rare wrong ending, which its episodes missed.
 _NARROW_LEAD = 0.05
 
@@ -145,6 +145,12 @@ class Judge:
     def satisfied(self) -> bool:
         """Whether the kept policy has reached the goal."""
         return self.nearness is not None and self.nearness <= self.goal
+
+    @property
+    def almost_satisfied(self) -> bool:
+        """Whether it is so close to the goal that a nearer policy is not worth the steps of judging that one."""
+        goal = self.goal * (1 if self.ends_wrongly else _ALMOST_AT_GOAL)
+        return self.nearness is not None and self.nearness <= goal
 
     @property
     def shortfall(self) -> float:
