@@ -79,11 +79,15 @@ class Falls:
     def get_state(self):
         return {"falls": np.array(self.episodes), "radius": self.radius}
 
+    def set_state(self, state):
+        self.episodes, self.radius = state["falls"].tolist(), state["radius"]
+
 
 class ScriptedJudge(Judge):
     def _play(self, policy, start, stop):
         policy.played += max(stop - start, 0)
         fell = [number in policy.episodes for number in range(start, stop)]
+        self.steps += sum(5 if falls else LIMIT for falls in fell)
         return [self._nearness.project(circle(5 if falls else LIMIT, radius=policy.radius), falls) for falls in fell]
 
 
@@ -118,6 +122,17 @@ def test_where_policies_fall_a_narrow_lead_does_not_beat_a_steady_one_that_does_
     judge = scripted_judge(*earlier, Falls([], 1.2))
     judge.offer(last, steady=steady)
     assert judge.kept_state["radius"] == (last.radius if wins else 1.2)
+
+
+@pytest.mark.parametrize("earlier, episodes", [([], 1), ([Falls([1], 1.5)], 8)])
+def test_in_a_hurry_a_leader_outwaits_a_worse_policy_unless_policies_fall(earlier, episodes):
+    judge, leader, worse = scripted_judge(*earlier), Falls([], 1.2), Falls([], 1.25)
+    judge.offer(leader, hurry=True)
+    before = judge.steps
+    judge.offer(worse, hurry=True)
+    assert judge.steps - before == episodes * LIMIT and judge.best_state["radius"] == 1.2
+    judge.settle(worse)
+    assert judge.kept_state["radius"] == 1.2
 
 
 def test_a_steady_policy_keeps_its_edge_in_a_checkpoint_and_edges_do_not_add_up():

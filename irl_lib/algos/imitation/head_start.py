@@ -124,6 +124,13 @@ class HeadStart:
             return _ROUNDS_WITHOUT_GAIN
         return 2 * _ROUNDS_WITHOUT_GAIN if self._judge.ends_wrongly else _ROUNDS_WITHOUT_GAIN // 2
 
+    @property
+    def _rounds_are_over(self) -> bool:
+        inverse = self._inverse
+        assert inverse
+        stale = inverse.stale_rounds >= self._patience_in_rounds
+        return self._judge.almost_satisfied or stale or inverse.rounds >= _MOST_ROUNDS
+
     def _begin(self) -> dict[str, Any]:
         self._untrained = copy.deepcopy(self._policy.get_state())
         nearness = self._judge.offer(self._policy, hurry=True)
@@ -216,9 +223,10 @@ class HeadStart:
         assert inverse
         _, stats = inverse.round(_ROUND_STEPS, self._setter)
         self.steps += int(stats.pop("Explored"))
-        stale = inverse.stale_rounds >= self._patience_in_rounds
-        if judge.almost_satisfied or stale or inverse.rounds >= _MOST_ROUNDS:
+        if self._rounds_are_over:
             judge.settle(self._policy)
+        # The leader's other episodes may have shown that it is no good clone after all.
+        if self._rounds_are_over:
             self._say(
                 f"Inverse model: after {_counted(inverse.rounds, 'round')} of exploring and cloning, "
                 f"the nearest policy is at {judge.nearness:.3f}."

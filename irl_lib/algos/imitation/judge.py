@@ -165,18 +165,24 @@ class Judge:
     def offer(self, policy: Policy, hurry: bool = False, steady: bool = False) -> float:
         """Judge a policy, keep it if it is the nearest so far, and return its nearness over the episodes played.
 
-        With `hurry`, one that leads but is short of the goal has only its first look, for as long as each next one
-        is better still. Call `settle` after the last. A `steady` policy is the end of training in ever smaller steps.
+        With `hurry`, one that leads but is short of the goal has only its first look, in the hope of a better one.
+        Call `settle` after the last. A `steady` policy is the end of training in ever smaller steps.
         """
         traces = self._play(policy, 0, self._looks[0])
         score = self._first_look(traces)
         if self._leader_state and score >= self._leader_score:
+            if hurry and self._first_looks_suffice(traces):
+                return score
             self.settle(policy)
         self._leader_state = None
         if hurry and self._goal(len(traces)) < score and self._may_win(0, score):
             self._leader_state, self._leader_score, self._leader_traces = _state_of(policy), score, traces
             return score
         return self._play_out(policy, self._look_on(policy, traces, steady))
+
+    def _first_looks_suffice(self, traces: list[Trace]) -> bool:
+        """Whether to believe that the leader is the better one. Where episodes end wrongly, it may have been lucky."""
+        return not (self._mishaps or self._has_wrong_ending(traces))
 
     def trial(self, policy: Policy) -> Trial:
         """`offer`, for a caller that has the episodes played by `job_for`, and adds their steps to `steps`."""
