@@ -135,6 +135,34 @@ def test_in_a_hurry_a_leader_outwaits_a_worse_policy_unless_policies_fall(earlie
     assert judge.kept_state["radius"] == 1.2
 
 
+@pytest.mark.parametrize("falls, room, episodes", [([], np.inf, 8), ([12], np.inf, 8), ([12], LIMIT, 0)])
+def test_a_judge_that_grows_wary_checks_the_kept_policy_for_luck_if_there_is_room(falls, room, episodes):
+    judge = scripted_judge(Falls([1]), Falls(falls, 1.2))
+    steps, nearness, judge._room = judge.steps, judge.nearness, lambda: room
+    judge.grow_wary(Falls([]))
+    assert -(-(judge.steps - steps) // LIMIT) == episodes
+    assert judge.ends_wrongly == (judge.nearness > nearness + 0.1) == bool(falls and episodes)
+
+
+@pytest.mark.parametrize(
+    "wary, policy, wins, episodes",
+    [
+        (False, Falls([12], 1.2), True, 8),
+        (True, Falls([12], 1.2), False, 16),
+        (True, Falls([], 1.2), True, 16),
+        (True, Falls([], 1.245), False, 8),
+    ],
+)
+def test_a_wary_judge_keeps_no_lucky_policy_and_spends_no_check_on_a_tiny_lead(wary, policy, wins, episodes):
+    judge = scripted_judge(Falls([1]), Falls([], 1.25))
+    if wary:
+        judge.grow_wary(Falls([]))
+    judge = restore(scripted_judge(), snapshot(judge))
+    judge.offer(policy)
+    assert not judge.content and policy.played == episodes
+    assert judge.kept_state["radius"] == (policy.radius if wins else 1.25)
+
+
 def test_a_steady_policy_keeps_its_edge_in_a_checkpoint_and_edges_do_not_add_up():
     judge = scripted_judge(Falls([1]), Falls([], 1.2))
     judge.offer(Falls([], 1.25), steady=True)

@@ -225,7 +225,7 @@ class HeadStart:
         self.steps += int(stats.pop("Explored"))
         if self._rounds_are_over:
             judge.settle(self._policy)
-        # The leader's other episodes may have shown that it is no good clone after all.
+        # Those episodes may have shown that the clone is not as good as it seemed.
         if self._rounds_are_over:
             self._say(
                 f"Inverse model: after {_counted(inverse.rounds, 'round')} of exploring and cloning, "

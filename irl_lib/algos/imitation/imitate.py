@@ -164,6 +164,7 @@ class HeadStartOptionGAN(OptionGAN):
 
     def _start_from_the_nearest(self) -> None:
         algo, judge = self.algo, self._judge
+        judge.grow_wary(algo.policy)
         assert self._keeper and judge.kept_state and judge.nearness is not None
         self._head_start.close()
         self._held, start = 0, "the untrained policy"
@@ -221,7 +222,8 @@ class HeadStartOptionGAN(OptionGAN):
             if judge.nearness < self._mark - np.clip(self._mark / 10, *_GAINS):
                 self._gained_at, self._mark = algo.total_timesteps, judge.nearness
             elif stale:
-                self._verdict = "stale"
+                # The schedule has run out too, so no batch has been sampled ahead.
+                self._verdict, self._verdict_iteration = "stale", algo.iteration
         if judge.content and self._head_start.stage == "done":
             self._verdict = "near"
 

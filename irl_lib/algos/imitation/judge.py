@@ -8,7 +8,8 @@ from typing import Any, Callable, Generator, Iterator, List, Sequence, Tuple
 
 import numpy as np
 
-from irl_lib.algos.imitation.nearness import Nearness, Projection, Trace
+from irl_lib.algos.imitation.nearness import Nearness, Trace
+from irl_lib.algos.imitation.playing import play, play_stepwise
 from irl_lib.envs.adapter import Env
 from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
@@ -28,33 +29,8 @@ _SHARE_OF_FIRST = 0.25
 _ALMOST_AT_GOAL, _CLOSE_TO_GOAL, _SHORT_OF_GOAL, _FAR_FROM_GOAL = 1.25, 1.5, 1.8, 4
 #: A lead below this is worth less than the risk that a policy has a rare wrong ending, which its episodes missed.
 _NARROW_LEAD = 0.05
-
-
-def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection) -> list[Trace]:
-    """A noiseless episode from each seed, of at most `horizon` steps. One that yields NaN has ended there."""
-    return [trace for trace in play_stepwise(env, policy, seeds, horizon, project) if trace]
-
-
-def play_stepwise(
-    env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection
-) -> Iterator[Trace | None]:
-    """`play`, with an item for each step: None, or at an episode's last step its trace."""
-    flatten = env.spaces.observation.flatten_one
-    for seed in seeds:
-        rows, memory = [flatten(env.reset(seed))], np.zeros((1, policy.memory_size), np.float32)
-        earned = 0.0
-        while True:
-            actions, _, memory = policy.step(rows[-1][None].astype(policy.row_dtype, copy=False), memory, None)
-            if not np.isfinite(actions).all():
-                terminated = True
-                break
-            observation, reward, terminated, truncated = env.step(env.spaces.action.clip(actions)[0])
-            earned += env.reported(reward)
-            if terminated or truncated or len(rows) == horizon:
-                break
-            rows.append(flatten(observation))
-            yield None
-        yield project(np.nan_to_num(np.array(rows)), terminated)._replace(true_return=earned)
+#: Checking for luck is worth its steps for a policy within this share of the kept one's distance.
+_WORTH_A_CHECK = 0.95
 
 
 class Judge:
@@ -70,7 +46,7 @@ class Judge:
 
     checkpointed = (
         *("kept_state", "_kept_scores", "ends_wrongly", "_leader_state", "_leader_score"),
-        *("_looks", "first", "_mishaps", "steps", "kept_return", "_kept_is_trusted"),
+        *("_looks", "first", "_mishaps", "steps", "kept_return", "_kept_is_trusted", "_wary"),
     )
 
     def __init__(
@@ -102,6 +78,8 @@ class Judge:
         self._mishaps = False
         #: Whether the kept policy is a steady one that has ended no episode wrongly.
         self._kept_is_trusted = False
+        #: Whether a policy that is short of the goal must also show that it was not lucky, before it is kept.
+        self._wary = False
         self._kept_scores: list[float] = []
         self._leader_state: Arrays | None = None
         self._leader_score = 0.0
@@ -223,12 +201,32 @@ class Judge:
             traces = self._leader_traces or self._play(leader, 0, self._looks[0])
             self._play_out(leader, self._look_on(leader, traces))
 
+    def grow_wary(self, like: Policy) -> None:
+        """From now on the run may end with a policy that is short of the goal, so check those for luck too.
+
+        The first is the kept one, which has the form of `like`.
+        """
+        self._wary = True
+        if not (self.kept_state and self._mishaps) or self.ends_wrongly or self.content:
+            return
+        if self._needs_only_a_rough_figure(self._kept_scores[-1]) or self.usual_cost > self._room():
+            return
+        traces = self._play(policy_with(like, self.kept_state), self._looks[-1], 2 * self._looks[-1])
+        if self._has_wrong_ending(traces):
+            # Its earlier episodes are gone, so the mean of the two halves stands for the whole.
+            self._kept_scores[-1] = (self._kept_scores[-1] + self._nearness(traces)) / 2
+            self.ends_wrongly = True
+            if self.kept_return is not None:
+                self.kept_return = (self.kept_return + _mean_return(traces)) / 2
+
     def _may_win(self, look: int, score: float) -> bool:
         if not self._kept_scores:
             return True
         # Few episodes say little, and they are further from the demonstrations than many for that reason alone.
         # Far from the goal that hardly counts, and a policy that is merely as good is not worth more episodes.
         slack = (1.25, 1.1, 1.0) if score < _FAR_FROM_GOAL * self.goal else (0.95, 0.95, 1.0)
+        if self._wary and self._mishaps and not self.ends_wrongly and score > _CLOSE_TO_GOAL * self.goal:
+            slack = (slack[0], min(slack[1], 1.0), _WORTH_A_CHECK)
         return score < max(self._kept_scores[look:]) * slack[look]
 
     def _edge(self, trusted: bool) -> float:
@@ -261,8 +259,8 @@ class Judge:
         """Whether a policy that has had all its looks should play as many episodes again."""
         if not self._mishaps or self._has_wrong_ending(traces) or not self._fits(traces, 2 * len(traces)):
             return False
-        needs_edge = steady and not self._may_win(_LAST_LOOK, score)
-        return needs_edge or score <= _CLOSE_TO_GOAL * self.goal
+        leads = self._may_win(_LAST_LOOK, score)
+        return (self._wary if leads else steady) or score <= _CLOSE_TO_GOAL * self.goal
 
     def _is_trusted(self, traces: list[Trace], steady: bool) -> bool:
         return steady and not self._has_wrong_ending(traces)
@@ -275,7 +273,7 @@ class Judge:
         """The last of the `scores` also stands for any looks that were left out."""
         self.kept_state = _state_of(policy)
         self._kept_scores = scores + scores[-1:] * (len(self._looks) - len(scores))
-        self.kept_return = sum(trace.true_return for trace in traces) / len(traces)
+        self.kept_return = _mean_return(traces)
         self.ends_wrongly, self._kept_is_trusted = self._has_wrong_ending(traces), self._is_trusted(traces, steady)
 
     def _fits(self, traces: list[Trace], episodes: int) -> bool:
@@ -292,6 +290,10 @@ class Judge:
         traces = [trace for result in results for trace in result]
         self.steps += sum(trace.values.shape[1] for trace in traces)
         return traces
+
+
+def _mean_return(traces: list[Trace]) -> float:
+    return sum(trace.true_return for trace in traces) / len(traces)
 
 
 def _state_of(policy: Policy) -> Arrays:
