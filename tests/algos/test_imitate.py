@@ -92,14 +92,32 @@ def test_it_gets_actions_by_the_cheapest_way_stops_when_near_and_counts_every_st
     assert is_expert(model) and isinstance(model, OptionGAN) and "DiscriminatorLoss" in model.history[-1]
 
 
-def test_no_batch_is_sampled_ahead_and_left_uncounted_when_the_samplers_are_processes(tmp_path):
+@pytest.mark.parametrize("ending", ["Done", "Stopped"])
+def test_no_batch_is_sampled_ahead_and_left_uncounted_when_the_samplers_are_processes(ending, tmp_path, request):
+    if ending == "Stopped":
+        request.getfixturevalue("never_content")
+
     class Logged(Point):
         def step(self, action):
             with open(tmp_path / "steps", "ab") as file:
                 file.write(b".")
             return super().step(action)
 
-    assert run(Logged, EXPERTS, workers=2).algo.total_timesteps == (tmp_path / "steps").stat().st_size
+    model = run(Logged, EXPERTS, workers=2)
+    assert said(model)[-2] == ending and model.algo.total_timesteps == (tmp_path / "steps").stat().st_size
+
+
+def test_the_game_has_a_wary_judge_and_gives_up_in_the_iteration_of_its_last_judgement(never_content, monkeypatch):
+    offer, offers = Judge.offer, []
+    model = HeadStartOptionGAN(Counted, EXPERTS, **SETTINGS)
+
+    def watched(judge, policy, **options):
+        offers.append((model.algo.iteration, judge._wary))
+        return offer(judge, policy, **options)
+
+    monkeypatch.setattr(Judge, "offer", watched)
+    model.learn(progress=False)
+    assert offers[:2] == [(0, False), (1, False)] and offers[-1] == (model.algo.iteration, True)
 
 
 def test_wrong_actions_in_the_file_are_given_up_for_recovered_ones():
@@ -151,6 +169,17 @@ def test_the_inverse_model_is_more_patient_while_a_good_clone_ends_episodes_wron
     monkeypatch.setattr(inverse_rounds, "_LEAST_GAIN", 1)  # only the first round gains
     monkeypatch.setattr(Judge, "_has_wrong_ending", lambda *_: wrong)
     assert after_head_start(STATES, resets=False)._head_start._inverse.rounds == rounds
+
+
+def test_the_inverse_model_goes_on_if_its_leader_was_a_good_clone_only_at_first_look(never_content, monkeypatch):
+    settled = []
+    monkeypatch.setattr(head_start, "_MOST_ROUNDS", 30)
+    monkeypatch.setattr(inverse_rounds, "_LEAST_GAIN", 1)
+    seems_good = property(lambda start: start.stage == "inverse_model" and not settled)
+    monkeypatch.setattr(head_start.HeadStart, "_has_good_clone", seems_good)
+    settle = Judge.settle
+    monkeypatch.setattr(Judge, "settle", lambda *given: settled.append(settle(*given)))
+    assert after_head_start(STATES, resets=False)._head_start._inverse.rounds == 7 and settled
 
 
 @pytest.mark.parametrize(("scores", "clones"), [([1, 1, 1, 9], 4), ([1, 2, 1, 1, 1, 1], 6)])
