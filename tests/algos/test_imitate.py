@@ -182,8 +182,8 @@ def test_the_inverse_model_goes_on_if_its_leader_was_a_good_clone_only_at_first_
     assert after_head_start(STATES, resets=False)._head_start._inverse.rounds == 7 and settled
 
 
-@pytest.mark.parametrize(("scores", "clones"), [([1, 1, 1, 9], 4), ([1, 2, 1, 1, 1, 1], 6)])
-def test_the_fourth_clone_is_the_linear_one_and_does_not_count_towards_whether_clones_are_alike(
+@pytest.mark.parametrize(("scores", "clones"), [([1, 1, 1, 9, 1], 5), ([1, 2, 1, 1, 1, 1, 1], 7)])
+def test_the_fourth_clone_is_the_linear_one_and_counts_neither_towards_the_most_nor_as_unlike_the_others(
     scores, clones, never_content, monkeypatch
 ):
     offer, blur, offered, linear = Judge.offer, head_start.blurred_linearly, [], []

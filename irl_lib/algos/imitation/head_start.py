@@ -197,12 +197,11 @@ class HeadStart:
         updates = int(np.clip(len(labels.actions) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
         # The first clone often does. Later ones are compiled, and so get more updates in about the same time.
         updates *= _LATER_UPDATES if scores else 1
-        labels = self._blurred(labels, len(scores))
-        scores.append(judge.offer(self._maker.clone(labels, updates, _LEARNING_RATE, self._rng)))
-        # The linear clone is far off for most experts, which says nothing of how much the others vary.
-        usual = [score for number, score in enumerate(scores) if not self._is_linear(number)]
-        alike = len(scores) > _FEWEST_CLONES and max(usual) < _ALIKE * min(usual)
-        if judge.satisfied or (judge.content and len(scores) >= _FEWEST_CLONES) or alike or len(scores) == _MOST_CLONES:
+        make = self._linear_clone if self._is_linear(len(scores)) else self._usual_clone
+        scores.append(judge.offer(make(labels, updates)))
+        usual = self._usual_scores
+        alike = len(usual) > _FEWEST_CLONES and max(usual) < _ALIKE * min(usual)
+        if judge.satisfied or (judge.content and len(usual) >= _FEWEST_CLONES) or alike or len(usual) >= _MOST_CLONES:
             self._say(f"Cloning: the nearest of {_counted(len(scores), 'clone')} is at {min(scores):.3f}.")
             self._go_on_after(self._source)
         return {"Nearness": scores[-1]}
@@ -210,13 +209,20 @@ class HeadStart:
     def _is_linear(self, number: int) -> bool:
         return number == _LINEAR_CLONE and self._policy.spaces.action.kind == "Box"
 
-    def _blurred(self, labels: Labels, number: int) -> Labels:
-        """What the clone with this number is fitted to."""
-        space = self._policy.spaces.action
-        if self._is_linear(number):
-            return blurred_linearly(labels, _LINEAR_BLUR, space, self._rng)
-        blurs = _BOX_BLURS if space.kind == "Box" else _DISCRETE_BLURS
-        return blurred(labels, blurs[number % len(blurs)], self._rng)
+    @property
+    def _usual_scores(self) -> list[float]:
+        """The linear clone is far off for most experts, so it takes no other's turn and says nothing of the others."""
+        return [score for number, score in enumerate(self._scores) if not self._is_linear(number)]
+
+    def _usual_clone(self, labels: Labels, updates: int) -> Policy:
+        blurs = _BOX_BLURS if self._policy.spaces.action.kind == "Box" else _DISCRETE_BLURS
+        labels = blurred(labels, blurs[len(self._usual_scores) % len(blurs)], self._rng)
+        return self._maker.clone(labels, updates, _LEARNING_RATE, self._rng)
+
+    def _linear_clone(self, labels: Labels, updates: int) -> Policy:
+        rng = copy.deepcopy(self._rng)  # so that the other clones are the same with it and without
+        labels = blurred_linearly(labels, _LINEAR_BLUR, self._policy.spaces.action, rng)
+        return self._maker.clone(labels, updates, _LEARNING_RATE, rng)
 
     def _inverse_round(self) -> dict[str, Any]:
         inverse, judge = self._inverse, self._judge
@@ -239,8 +245,7 @@ class HeadStart:
 
     def _clone_linearly(self) -> dict[str, Any]:
         """The rounds make no linear clone, since they are also BCO's."""
-        labels = self._blurred(Labels(**self._labels), _LINEAR_CLONE)
-        nearness = self._judge.offer(self._maker.clone(labels, _FEWEST_UPDATES, _LEARNING_RATE, self._rng))
+        nearness = self._judge.offer(self._linear_clone(Labels(**self._labels), _FEWEST_UPDATES))
         self._say(f"Cloning: with the inverse model's actions and a linear fit's gains, a clone is at {nearness:.3f}.")
         self.stage, self._labels = "done", {}
         return {"Nearness": nearness}
