@@ -28,23 +28,32 @@ def can_clone(policy: Policy) -> bool:
 
 
 class Descent:
-    """Adam on `loss(params, batch)` at a falling rate. After enough updates to repay compiling, it uses XLA."""
+    """Adam on `loss(params, batch)` at a falling rate. After enough updates to repay compiling, it uses XLA.
+
+    `at_once` is for a loss so dear that the first call repays it.
+    """
 
     checkpointed = ("moments", "_updates")
 
-    def __init__(self, loss: Loss, xla: bool = True) -> None:
+    def __init__(self, loss: Loss, xla: bool = True, at_once: bool = False) -> None:
+        self._at_once = at_once
         self._plain = MinibatchAdam(loss)
         self._compiled = MinibatchAdam(loss, xla=True) if xla else self._plain
         self.moments: Arrays = {}
         self._updates = 0
 
-    def run(self, params: Arrays, data: Arrays | Augment, rows: np.ndarray, rate: float) -> tuple[Arrays, float]:
-        """Take an update for each of the (updates, batch size) `rows`. Returns the weights, and the final loss."""
-        adam = self._compiled if self._updates >= _UPDATES_BEFORE_XLA else self._plain
+    def run(
+        self, params: Arrays, data: Arrays | Augment, rows: np.ndarray, rate: float, constants: Arrays | None = None
+    ) -> tuple[Arrays, float]:
+        """Take an update for each of the (updates, batch size) `rows`. Returns the weights, and the final loss.
+
+        Every batch also holds the `constants`.
+        """
+        adam = self._compiled if self._at_once or self._updates >= _UPDATES_BEFORE_XLA else self._plain
         adam.moments = self.moments
         for share, part in zip(_RATE_SHARES, np.split(rows[len(rows) % len(_RATE_SHARES) :], len(_RATE_SHARES))):
             for arrays, indices in data(part) if callable(data) else [(data, part)]:
-                params, stats = adam.run(params, arrays, indices, share * rate)
+                params, stats = adam.run(params, arrays, indices, share * rate, constants)
         self.moments, self._updates = adam.moments, self._updates + len(rows)
         return params, float(stats["Loss"])
 

@@ -14,6 +14,7 @@ from irl_lib.algos.imitation.inverse_rounds import InverseRounds
 from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.labels import Labels
 from irl_lib.algos.imitation.recovery import LEAST_FITTED_SHARE, labels_from, recovery_jobs
+from irl_lib.algos.imitation.rehearsal import Rehearsal, can_rehearse
 from irl_lib.demos.transitions import Transitions
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.resets import Reading, StateSetter, find_state_setter
@@ -40,6 +41,9 @@ _ALIKE = 1.3
 #: Clones within this share of the untrained policy's distance show that their actions are right.
 _GOOD_SHARE = 0.15
 _ROUND_STEPS, _ROUNDS_WITHOUT_GAIN, _MOST_ROUNDS = 2000, 6, 30
+_REHEARSALS_WITHOUT_GAIN = 8
+#: Exploring keeps the action space's units unless the labels' range is this many times narrower or wider.
+_UNITS_SLACK = 2.0
 
 
 class Material(NamedTuple):
@@ -58,13 +62,14 @@ def _try_resets(env: Env, seed: int) -> tuple[StateSetter | None, int]:
 class HeadStart:
     """Works through its stages a small piece at a time, so that a checkpoint can follow any piece.
 
-    The stages are `untrained`, `simulator`, `clones`, `inverse_model`, `linear_clone` and `done`. Every policy that
-    they make goes to the `judge`. `run_jobs` is as the judge's, and calls its second argument while the samplers work.
+    The stages are `untrained`, `simulator`, `clones`, `inverse_model`, `linear_clone`, `rehearsal` and `done`. Every
+    policy that they make goes to the `judge`. `run_jobs` is as the judge's, and calls its second argument while the
+    samplers work.
     """
 
     checkpointed = (
         *("stage", "steps", "_rng", "_untrained"),
-        *("_setter_state", "_labels", "_source", "_scores", "_maker", "_inverse"),
+        *("_setter_state", "_labels", "_source", "_scores", "_maker", "_inverse", "_rehearsal"),
     )
 
     def __init__(
@@ -89,6 +94,9 @@ class HeadStart:
         self._maker = CloneMaker(policy)
         inverse_rng = np.random.default_rng(rng.integers(2**32))
         self._inverse = material.paired and InverseRounds(policy, material.paired, judge, run_jobs, inverse_rng)
+        self._rehearsal: Rehearsal | None = None
+        if material.paired and self._inverse and can_rehearse(policy, material.paired):
+            self._rehearsal = Rehearsal(policy, material.paired, self._inverse.model, judge, run_jobs)
 
     def step(self, steps_left: float) -> dict[str, Any]:
         """Do the next piece of work, and return the values to log."""
@@ -99,12 +107,14 @@ class HeadStart:
             "clones": self._clone,
             "inverse_model": self._inverse_round,
             "linear_clone": self._clone_linearly,
+            "rehearsal": self._rehearse,
         }[self.stage]()
 
     @property
     def least_steps(self) -> int:
         """The steps that must be left for the next piece of work."""
-        by_stage = {"untrained": FEWEST_STEPS, "inverse_model": _ROUND_STEPS + _FIRST_LOOK_STEPS, "done": 0}
+        a_round = _ROUND_STEPS + _FIRST_LOOK_STEPS
+        by_stage = {"untrained": FEWEST_STEPS, "inverse_model": a_round, "rehearsal": a_round, "done": 0}
         return by_stage.get(self.stage, _FIRST_LOOK_STEPS)
 
     @property
@@ -119,10 +129,11 @@ class HeadStart:
 
     @property
     def _patience_in_rounds(self) -> int:
-        """From a good clone, the game is the surer way to get nearer. But it is slow to mend a wrong ending."""
+        """From a good clone, the later stages are the surer way. But the game alone is slow to mend a wrong ending."""
         if not self._has_good_clone:
             return _ROUNDS_WITHOUT_GAIN
-        return 2 * _ROUNDS_WITHOUT_GAIN if self._judge.ends_wrongly else _ROUNDS_WITHOUT_GAIN // 2
+        left_to_the_game = self._judge.ends_wrongly and not self._rehearsal
+        return 2 * _ROUNDS_WITHOUT_GAIN if left_to_the_game else _ROUNDS_WITHOUT_GAIN // 2
 
     @property
     def _rounds_are_over(self) -> bool:
@@ -150,14 +161,26 @@ class HeadStart:
         return {"Nearness": nearness}
 
     def _go_on_after(self, source: str) -> None:
-        """Choose the next way to get actions."""
-        judge, material = self._judge, self._material
-        self._labels = {}
+        """Choose the next stage, now that the actions from `source` have been cloned or given up."""
+        cloned, self._labels = bool(self._labels) or source == "inverse_model", {}
+        if self._judge.content or self._material.paired is None:
+            self._finish()
         # No way gives better actions than the file's, if those are right.
-        if judge.content or (source == "file" and self._has_good_clone) or material.paired is None:
-            self.stage = "done"
+        elif source == "file" and not self._has_good_clone:
+            self.stage = "simulator" if self._material.resets else "inverse_model"
+        elif self._rehearsal and cloned and self.has_cloned:
+            self.stage = "rehearsal"
+        elif source == "simulator":
+            self.stage = "inverse_model"
         else:
-            self.stage = "simulator" if source == "file" and material.resets else "inverse_model"
+            self._finish()
+
+    def _finish(self) -> None:
+        """Drop the rounds' steps and networks, or every checkpoint would hold them."""
+        self.close()
+        self.stage, self._rehearsal = "done", None
+        if self._inverse:
+            self._inverse.model.start_afresh()
 
     @property
     def _setter(self) -> StateSetter | None:
@@ -204,6 +227,8 @@ class HeadStart:
         if judge.satisfied or (judge.content and len(usual) >= _FEWEST_CLONES) or alike or len(usual) >= _MOST_CLONES:
             self._say(f"Cloning: the nearest of {_counted(len(scores), 'clone')} is at {min(scores):.3f}.")
             self._go_on_after(self._source)
+            if self._inverse and self.stage == "rehearsal":
+                self._inverse.model.units = self._inverse.model.units.fitted_to(labels.actions, _UNITS_SLACK)
         return {"Nearness": scores[-1]}
 
     def _is_linear(self, number: int) -> bool:
@@ -237,24 +262,39 @@ class HeadStart:
                 f"Inverse model: after {_counted(inverse.rounds, 'round')} of exploring and cloning, "
                 f"the nearest policy is at {judge.nearness:.3f}."
             )
-            self.stage, labels = "done", inverse.model.labels()
+            labels = inverse.model.labels()
             if not judge.content and self._policy.spaces.action.kind == "Box" and takes_noise(labels):
                 self.stage, self._labels = "linear_clone", labels._asdict()
-            inverse.model.start_afresh()  # or every checkpoint would hold its steps
+            else:
+                self._go_on_after("inverse_model")
         return stats
 
     def _clone_linearly(self) -> dict[str, Any]:
         """The rounds make no linear clone, since they are also BCO's."""
         nearness = self._judge.offer(self._linear_clone(Labels(**self._labels), _FEWEST_UPDATES))
         self._say(f"Cloning: with the inverse model's actions and a linear fit's gains, a clone is at {nearness:.3f}.")
-        self.stage, self._labels = "done", {}
+        self._go_on_after("inverse_model")
         return {"Nearness": nearness}
+
+    def _rehearse(self) -> dict[str, Any]:
+        rehearsal, judge = self._rehearsal, self._judge
+        assert rehearsal
+        stats = rehearsal.round(_ROUND_STEPS, self._setter, self._rng)
+        self.steps += int(stats.pop("Explored"))
+        if judge.content or rehearsal.stale_rounds >= _REHEARSALS_WITHOUT_GAIN or rehearsal.rounds >= _MOST_ROUNDS:
+            judge.settle(self._policy)
+            self._say(
+                f"Rehearsal: after {_counted(rehearsal.rounds, 'round')} of training inside a learned model, "
+                f"the nearest policy is at {judge.nearness:.3f}."
+            )
+            self._finish()
+        return stats
 
     def close(self) -> None:
         """Free the graphs."""
-        self._maker.close()
-        if self._inverse:
-            self._inverse.close()
+        for part in (self._maker, self._inverse, self._rehearsal):
+            if part:
+                part.close()
 
 
 def _counted(number: int, noun: str) -> str:

@@ -18,21 +18,36 @@ _LEAST_GAIN = 0.05
 _MOST_SCALES = 3
 
 
-class InverseRounds:
-    """Each round explores with the newest clone and the nearest so far, and offers the judge a new clone."""
+class Rounds:
+    """Counts rounds that each offer the judge a policy, and how long it is since one got nearer."""
 
-    checkpointed = ("model", "rounds", "stale_rounds", "_mark", "_newest_state", "_rng", "_maker")
+    checkpointed: tuple[str, ...] = ("rounds", "stale_rounds", "_mark")
 
-    def __init__(
-        self, policy: Policy, demos: Transitions, judge: Judge, run_jobs: RunJobs, rng: np.random.Generator
-    ) -> None:
-        self._policy, self.judge, self._run_jobs, self._rng = policy, judge, run_jobs, rng
-        self._maker = CloneMaker(policy)
-        self.model = InverseModel(demos, policy.spaces.action, np.random.default_rng(rng.integers(2**32)))
+    def __init__(self) -> None:
         self.rounds = 0
         #: The rounds since one gained.
         self.stale_rounds = 0
         self._mark: float | None = None
+
+    def _count(self, nearness: float) -> None:
+        self.rounds += 1
+        self.stale_rounds += 1
+        if self._mark is None or nearness < (1 - _LEAST_GAIN) * self._mark:
+            self._mark, self.stale_rounds = nearness, 0
+
+
+class InverseRounds(Rounds):
+    """Each round explores with the newest clone and the nearest so far, and offers the judge a new clone."""
+
+    checkpointed = ("model", "_newest_state", "_rng", "_maker")
+
+    def __init__(
+        self, policy: Policy, demos: Transitions, judge: Judge, run_jobs: RunJobs, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        self._policy, self.judge, self._run_jobs, self._rng = policy, judge, run_jobs, rng
+        self._maker = CloneMaker(policy)
+        self.model = InverseModel(demos, policy.spaces.action, np.random.default_rng(rng.integers(2**32)))
         self._newest_state: Arrays | None = None
 
     def round(self, steps: int, setter: StateSetter | None = None) -> tuple[Policy, dict[str, float]]:
@@ -55,10 +70,7 @@ class InverseRounds:
         clone = self._maker.clone(labels, _UPDATES, _LEARNING_RATE, self._rng, self.model.units)
         nearness = judge.offer(clone, hurry=True)
         self._newest_state = clone.get_state()
-        self.rounds += 1
-        self.stale_rounds += 1
-        if self._mark is None or nearness < (1 - _LEAST_GAIN) * self._mark:
-            self._mark, self.stale_rounds = nearness, 0
+        self._count(nearness)
         return clone, {"Explored": explored, "InverseModelLoss": loss, "Nearness": nearness}
 
     def close(self) -> None:

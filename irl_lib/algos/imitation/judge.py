@@ -63,6 +63,8 @@ class Judge:
         self.steps = 0
         self._looks = self._plan_looks(nearness.usual_length)
         self._spreads: dict[int, float] = {}
+        #: Whether a policy that is short of the goal must also show that it was not lucky, before it is kept.
+        self._wary = False
         self.forget()
 
     def forget(self) -> None:
@@ -78,8 +80,6 @@ class Judge:
         self._mishaps = False
         #: Whether the kept policy is a steady one that has ended no episode wrongly.
         self._kept_is_trusted = False
-        #: Whether a policy that is short of the goal must also show that it was not lucky, before it is kept.
-        self._wary = False
         self._kept_scores: list[float] = []
         self._leader_state: Arrays | None = None
         self._leader_score = 0.0
@@ -139,6 +139,11 @@ class Judge:
     def content(self) -> bool:
         """Whether it is close enough to the goal that a slow way of getting nearer is not worth its steps."""
         return self.satisfied or (self.shortfall <= 1 and not self.ends_wrongly)
+
+    @property
+    def leader_may_content(self) -> bool:
+        """Whether a policy that has had only its first look is, by that look, near enough for `content`."""
+        return bool(self._leader_state) and self._leader_score <= _CLOSE_TO_GOAL * self.goal
 
     def offer(self, policy: Policy, hurry: bool = False, steady: bool = False) -> float:
         """Judge a policy, keep it if it is the nearest so far, and return its nearness over the episodes played.
@@ -220,14 +225,16 @@ class Judge:
                 self.kept_return = (self.kept_return + _mean_return(traces)) / 2
 
     def _may_win(self, look: int, score: float) -> bool:
-        if not self._kept_scores:
-            return True
+        return not self._kept_scores or score < max(self._kept_scores[look:]) * self._slacks(score)[look]
+
+    def _slacks(self, score: float) -> tuple[float, float, float]:
+        """For each look, how many times the kept policy's distance a policy with this score must stay under."""
         # Few episodes say little, and they are further from the demonstrations than many for that reason alone.
         # Far from the goal that hardly counts, and a policy that is merely as good is not worth more episodes.
-        slack = (1.25, 1.1, 1.0) if score < _FAR_FROM_GOAL * self.goal else (0.95, 0.95, 1.0)
+        first, second, last = (1.25, 1.1, 1.0) if score < _FAR_FROM_GOAL * self.goal else (0.95, 0.95, 1.0)
         if self._wary and self._mishaps and not self.ends_wrongly and score > _CLOSE_TO_GOAL * self.goal:
-            slack = (slack[0], min(slack[1], 1.0), _WORTH_A_CHECK)
-        return score < max(self._kept_scores[look:]) * slack[look]
+            return first, min(second, 1.0), _WORTH_A_CHECK
+        return first, second, last
 
     def _edge(self, trusted: bool) -> float:
         """How much further off than the kept policy another may be, and still win."""

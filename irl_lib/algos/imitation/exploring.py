@@ -1,0 +1,175 @@
+"""Noisy play that shows a model the simulator around the demonstrations, and the store of its steps."""
+
+from __future__ import annotations
+
+import functools
+from typing import Callable, Sequence
+
+import numpy as np
+
+from irl_lib.algos.imitation.labels import Units
+from irl_lib.demos.spread import deviations
+from irl_lib.demos.transitions import Transitions
+from irl_lib.envs.adapter import Env
+from irl_lib.envs.resets import StateSetter
+from irl_lib.envs.spaces import Space, as_rows
+from irl_lib.nn.ops import Arrays
+from irl_lib.policies.base import Policy
+
+#: The exploration noise: a share of the actions' range, or for discrete actions the chance of a random one.
+_NOISE = 0.3
+_STEPS_FROM_A_DEMONSTRATED_STATE = 20
+MOST_EXPERT_ROWS = 4000
+_NEIGHBOURS, _RECENT_ROWS, _DRAWN_ROWS = 16, 10_000, 32_000
+#: With wide observations, each of the counts of rows above is lowered to this many numbers, but not below the fewest.
+_MOST_NUMBERS, _FEWEST_ROWS = 20_000_000, 128
+#: The weight of a step that is no demonstrated state's neighbour. A neighbour of n states has √n more.
+_BASE_WEIGHT = 0.1
+#: Linear fits and covariances take no more columns than this.
+WIDEST_CHECK = 500
+#: An action of one unit should change the state by about this many of the expert's deviations, within this factor.
+_USUAL_EFFECT, _EFFECT_SLACK = 2.0, 15.0
+COLUMNS = "before", "actions", "after"
+
+
+def explore(
+    env: Env,
+    policy: Policy | None,
+    steps: int,
+    units: Units,
+    seed: int,
+    setter: StateSetter | None = None,
+    starts: np.ndarray | None = None,
+    noise_share: float = _NOISE,
+) -> Arrays:
+    """Take `steps` steps of the policy plus noise, or of noise alone. With a `setter`, begin often, at `starts`."""
+    rng, space, flatten = np.random.default_rng(seed), env.spaces.action, env.spaces.observation.flatten_one
+    shape = steps, space.low.size
+    if space.kind == "Box":
+        # Whole numbers need noise enough to reach the next one.
+        deviation = np.maximum(units.radius * (noise_share if policy else 1), space.dtype.kind != "f")
+        noise = rng.standard_normal(shape) * deviation
+    else:
+        noise, replaced = space.low + rng.integers(space.choices, size=shape), rng.random(shape) < noise_share
+    taken, ended = [], True
+    for step in range(steps):
+        if ended:
+            before = flatten(env.reset(int(rng.integers(2**31))))
+            if setter and starts is not None:
+                showing, before = before, starts[rng.integers(len(starts))]
+                setter.put(env, setter.aim(env, before, showing))
+        dist = policy and policy.dist_info(before[None].astype(policy.row_dtype))
+        usual = policy.distribution.mode(dist).ravel() if policy else None
+        if space.kind == "Box":
+            action = (units.centre if usual is None else np.clip(usual, space.low, space.high)) + noise[step]
+        else:
+            action = noise[step] if usual is None else np.where(replaced[step], noise[step], usual)
+        action = space.clip(action[None])[0]
+        observation, _, terminated, truncated = env.step(action)
+        after = flatten(observation)
+        taken.append((before, np.ravel(action), after))
+        ended = terminated or truncated or not np.isfinite(after).all()
+        before, ended = after, ended or (setter is not None and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
+    columns = zip(COLUMNS, zip(*taken))
+    return {name: np.nan_to_num(as_rows(values), posinf=0, neginf=0) for name, values in columns}
+
+
+class Explorer:
+    """Plans the exploring, and keeps the recent steps and those that lie nearest to the expert's states."""
+
+    checkpointed: tuple[str, ...] = ("_rng", "_steps", "_neighbours", "_distances", "units")
+
+    def __init__(self, demos: Transitions, space: Space, rng: np.random.Generator) -> None:
+        assert demos.next_observations is not None
+        self._space, self._rng = space, rng
+        self._most_rows = max(_MOST_NUMBERS // demos.observations.shape[1], _FEWEST_ROWS)
+        rows = np.sort(rng.permutation(len(demos.observations))[: min(MOST_EXPERT_ROWS, self._most_rows)])
+        self._before, self._after = as_rows(demos.observations[rows]), as_rows(demos.next_observations[rows])
+        pairs = np.hstack([self._before, self._after - self._before])
+        self._mean, self._std = pairs.mean(axis=0), deviations(pairs).astype(np.float32)
+        self._state_std = self._std[: self._before.shape[1]]
+        #: The range of Box actions in which it explores.
+        self.units = Units.of(space)
+        self.forget_steps()
+
+    def forget_steps(self) -> None:
+        """Empty the store."""
+        self._steps: Arrays = {}
+        #: For each demonstrated state, the numbers and distances of the nearest of `_steps`.
+        self._neighbours = np.zeros((len(self._before), 0), int)
+        self._distances = np.zeros((len(self._before), 0), np.float32)
+
+    @property
+    def steps(self) -> Arrays:
+        """The stored steps' `COLUMNS`, from the oldest to the newest."""
+        return self._steps
+
+    def draw(self) -> np.ndarray:
+        """The numbers of many random `steps` to learn from, most of them near the expert's states."""
+        weights = np.sqrt(np.bincount(self._neighbours.ravel(), minlength=len(self._steps["before"]))) + _BASE_WEIGHT
+        return self._rng.choice(len(weights), min(_DRAWN_ROWS, self._most_rows), p=weights / weights.sum())
+
+    def exploration_jobs(
+        self, policies: Sequence[Policy | None], steps: int, setter: StateSetter | None, noise_share: float = _NOISE
+    ) -> list[Callable[[Env], Arrays]]:
+        """A job for each policy, of `steps` in all. With a `setter`, the first starts from demonstrated states."""
+        starts = self._before[self._rng.integers(len(self._before), size=steps // _STEPS_FROM_A_DEMONSTRATED_STATE + 1)]
+        return [
+            functools.partial(
+                explore,
+                policy=policy,
+                steps=-(-steps // len(policies)),
+                units=self.units,
+                seed=int(self._rng.integers(2**31)),
+                setter=None if index else setter,
+                starts=starts if setter and not index else None,
+                noise_share=noise_share,
+            )
+            for index, policy in enumerate(policies)
+        ]
+
+    def rescale(self, results: Sequence[Arrays]) -> bool:
+        """Change `units` if these steps of random actions moved the state far more, or far less, than the expert's do.
+
+        Returns whether it did. The steps then say too little of the expert's, and new ones are needed.
+        """
+        if self._space.kind != "Box":
+            return False
+        before, actions, after = (np.concatenate([part[name] for part in results]) for name in COLUMNS)
+        size, (centre, radius) = before.shape[1], self.units
+        changes = (after - before - self._mean[size:]) / self._std[size:]
+        states = ((before - self._mean[:size]) / self._state_std)[:, :WIDEST_CHECK]
+        causes = np.hstack([(actions - centre) / radius, np.ones((len(actions), 1)), states])
+        fit = np.linalg.lstsq(causes, changes, rcond=None)[0]
+        slopes, change_at_centre = fit[: len(radius)], fit[len(radius)]
+        effects = abs(slopes).max(axis=1)
+        unbounded = self._space.high - self._space.low > 4 * radius
+        # A column that jumps at random, as a contact force does, has a large slope by chance.
+        explained = (changes - causes @ fit).var(axis=0) < 0.5 * changes.var(axis=0)
+        too_large = abs(slopes * explained).max(axis=1) > _USUAL_EFFECT * _EFFECT_SLACK
+        odd = too_large | (unbounded & (effects < _USUAL_EFFECT / _EFFECT_SLACK))
+        odd &= (effects > 1e-9) & (self._space.dtype.kind == "f")
+        if odd.any():
+            # The new middle is the action that would make the expert's mean change.
+            middle = centre - radius * np.linalg.lstsq(slopes.T, change_at_centre, rcond=None)[0]
+            centre = np.where(odd, np.clip(middle, self._space.low, self._space.high), centre)
+            radius = np.where(odd, radius * _USUAL_EFFECT / np.maximum(effects, 1e-9), radius)
+            self.units = Units(centre.astype(np.float32), radius.astype(np.float32))
+        return bool(odd.any())
+
+    def remember(self, results: Sequence[Arrays]) -> None:
+        """Add the steps that the jobs took, and drop old ones that are no demonstrated state's neighbour."""
+        new = {name: np.concatenate([result[name] for result in results]) for name in COLUMNS}
+        old = len(self._steps.get("before", ()))
+        steps = {name: np.concatenate([self._steps.get(name, values[:0]), values]) for name, values in new.items()}
+        centre = self._mean[: len(self._state_std)]
+        ours, theirs = ((states - centre) / self._state_std for states in (new["before"], self._before))
+        # Each row of distances lacks the demonstrated state's own squared length, which changes no order.
+        distances = np.hstack([self._distances, (ours**2).sum(axis=1) - 2 * theirs @ ours.T])
+        numbers = np.hstack([self._neighbours, np.tile(np.arange(old, old + len(ours)), (len(theirs), 1))])
+        count = int(np.clip(self._most_rows // len(theirs), 1, min(_NEIGHBOURS, distances.shape[1])))
+        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+        self._distances, neighbours = (np.take_along_axis(table, nearest, 1) for table in (distances, numbers))
+        kept = np.union1d(neighbours, np.arange(old + len(ours))[-min(_RECENT_ROWS, self._most_rows) :])
+        self._neighbours = np.searchsorted(kept, neighbours)
+        self._steps = {name: values[kept] for name, values in steps.items()}
