@@ -7,10 +7,21 @@ import pytest
 import irl_lib
 from irl_lib import UsageError, load, load_policy, load_reward
 from irl_lib.algos import BCO, HeadStartOptionGAN, OptionGAN
-from irl_lib.algos.imitation import fitting, head_start, imitate, inverse_model, inverse_rounds, keeper
+from irl_lib.algos.imitation import (
+    fitting,
+    forward_model,
+    head_start,
+    imitate,
+    inverse_model,
+    inverse_rounds,
+    keeper,
+    outlook,
+    tracking,
+)
 from irl_lib.algos.imitation.judge import Judge
 from irl_lib.cli.main import main
 from irl_lib.demos import bundled_demonstrations, record_rollouts
+from irl_lib.optim.adam import MinibatchAdam
 from tests.toys import SMALL, Point
 
 SETTINGS = dict(
@@ -55,7 +66,10 @@ def quick(monkeypatch):
         inverse_model: dict(_UPDATES=240, _HIDDEN_SIZES=(32,), _LEARNING_RATE=0.01),
         inverse_rounds: dict(_UPDATES=400),
         imitate: dict(_LEAST_PATIENCE=1000, _MOST_PATIENCE=1000),
-        fitting: dict(_UPDATES_BEFORE_XLA=10**6),
+        forward_model: dict(_UPDATES=80, _HIDDEN_SIZES=(16,), _STEPS_AHEAD=1),
+        tracking: dict(_UPDATES=8, _BLOCKS=2, _BLOCK_STEPS=1),
+        outlook: dict(_UPDATES=8),
+        fitting: dict(MinibatchAdam=lambda loss, xla=False: MinibatchAdam(loss)),
         keeper: dict(_LEAST_GAP=600),
     }.items():
         for name, value in values.items():
@@ -132,6 +146,12 @@ def never_content(monkeypatch):
     monkeypatch.setattr(head_start, "_GOOD_SHARE", 0.9)
 
 
+@pytest.fixture
+def no_rehearsal(monkeypatch):
+    """As with discrete actions or pixels."""
+    monkeypatch.setattr(head_start, "can_rehearse", lambda *_: False)
+
+
 def after_head_start(demos, **settings):
     model = HeadStartOptionGAN(Counted, demos, **SETTINGS, **settings)
     return model.learn(callback=lambda _: model._head_start.stage != "done", progress=False)
@@ -141,10 +161,35 @@ def after_head_start(demos, **settings):
     ("demos", "stages"),
     [(EXPERTS, ["Actions", "Cloning"]), (STATES, ["Simulator", "Cloning", "Inverse model", "Cloning"])],
 )
-def test_a_good_clone_short_of_the_goal_ends_the_head_start_only_if_its_actions_are_the_files(
-    demos, stages, never_content
+def test_without_rehearsal_a_good_clone_short_of_the_goal_ends_the_head_start_only_if_its_actions_are_the_files(
+    demos, stages, never_content, no_rehearsal
 ):
     assert said(after_head_start(demos)) == ["Start", *stages, "Simulator steps"]
+
+
+@pytest.mark.parametrize(
+    ("demos", "resets", "stages"),
+    [(EXPERTS, True, ["Actions"]), (STATES, True, ["Simulator"]), (STATES, False, ["Inverse model"])],
+)
+def test_a_clone_short_of_the_goal_is_rehearsed_with_every_step_counted(demos, resets, stages, never_content):
+    model = after_head_start(demos, resets=resets)
+    assert said(model) == ["Start", *stages, "Cloning", "Rehearsal", "Simulator steps"] and is_expert(model)
+    assert model.algo.total_timesteps == Counted.steps - 40 * 20 and model.history[-1]["RehearsalLoss"] > 0
+    assert bool(Counted.resets) == ("Simulator" in stages)
+    assert model._head_start._rehearsal is None and not model._head_start._inverse.model.steps
+
+
+def test_a_rehearsal_that_finds_no_good_policy_keeps_none_and_leaves_the_field_to_the_inverse_model(
+    never_content, monkeypatch
+):
+    nearer = after_head_start(EXPERTS).policy.get_state()
+    monkeypatch.setattr(head_start, "_GOOD_SHARE", 1e-6)
+    monkeypatch.setattr(head_start, "_MOST_UPDATES", 8)
+    monkeypatch.setattr(tracking.Tracker, "train", lambda _, policy, *__: policy.set_state(nearer) or 1.0)
+    model = after_head_start(STATES)
+    assert said(model)[1:-1] == ["Simulator", "Cloning", "Rehearsal", "Inverse model", "Cloning"]
+    rows = [row for row in model.history if row.get("RehearsalLoss")]
+    assert min(row["Nearness"] for row in rows) < rows[-1]["BestNearness"] == rows[0]["BestNearness"]
 
 
 @pytest.mark.parametrize(("goals", "wrong", "rounds"), [(1.2, False, 1), (1.2, True, 3), (1.3, False, 3)])
@@ -161,17 +206,20 @@ def test_the_inverse_model_stops_just_short_of_the_goal_unless_an_episode_ends_w
     assert model._head_start._inverse.rounds == rounds
 
 
-@pytest.mark.parametrize(("wrong", "rounds"), [(False, 4), (True, 13)])
-def test_the_inverse_model_is_more_patient_while_a_good_clone_ends_episodes_wrongly(
-    wrong, rounds, never_content, monkeypatch
+@pytest.mark.parametrize(("wrong", "rehearses", "rounds"), [(False, False, 4), (True, False, 13), (True, True, 4)])
+def test_the_inverse_model_is_more_patient_while_a_good_clone_ends_episodes_wrongly_and_only_the_game_follows(
+    wrong, rehearses, rounds, never_content, monkeypatch
 ):
+    monkeypatch.setattr(head_start, "can_rehearse", lambda *_: rehearses)
     monkeypatch.setattr(head_start, "_MOST_ROUNDS", 30)
     monkeypatch.setattr(inverse_rounds, "_LEAST_GAIN", 1)  # only the first round gains
     monkeypatch.setattr(Judge, "_has_wrong_ending", lambda *_: wrong)
     assert after_head_start(STATES, resets=False)._head_start._inverse.rounds == rounds
 
 
-def test_the_inverse_model_goes_on_if_its_leader_was_a_good_clone_only_at_first_look(never_content, monkeypatch):
+def test_the_inverse_model_goes_on_if_its_leader_was_a_good_clone_only_at_first_look(
+    never_content, no_rehearsal, monkeypatch
+):
     settled = []
     monkeypatch.setattr(head_start, "_MOST_ROUNDS", 30)
     monkeypatch.setattr(inverse_rounds, "_LEAST_GAIN", 1)
@@ -184,7 +232,7 @@ def test_the_inverse_model_goes_on_if_its_leader_was_a_good_clone_only_at_first_
 
 @pytest.mark.parametrize(("scores", "clones"), [([1, 1, 1, 9, 1], 5), ([1, 2, 1, 1, 1, 1, 1], 7)])
 def test_the_fourth_clone_is_the_linear_one_and_counts_neither_towards_the_most_nor_as_unlike_the_others(
-    scores, clones, never_content, monkeypatch
+    scores, clones, never_content, no_rehearsal, monkeypatch
 ):
     offer, blur, offered, linear = Judge.offer, head_start.blurred_linearly, [], []
 
@@ -210,6 +258,7 @@ def test_scrambled_rewards_change_neither_the_kept_policy_nor_where_the_run_stop
         run(env, unreachable(np.random.default_rng(seed))) for seed, env in enumerate((Counted, Scrambled))
     )
     assert said(first)[-3:] == ["Game", "Stopped", "Simulator steps"] and "resume" in first.logger.messages[-2]
+    assert {"Simulator", "Inverse model", "Rehearsal"} <= set(said(first))
     assert first.history[-1]["RecentTrueReturn"] != second.history[-1]["RecentTrueReturn"]
     assert first.algo.total_timesteps == second.algo.total_timesteps == Counted.steps / 2
     for name in ("policy", "last_policy"):
@@ -217,9 +266,14 @@ def test_scrambled_rewards_change_neither_the_kept_policy_nor_where_the_run_stop
 
 
 @pytest.mark.parametrize(
-    ("demos", "stages"), [(STATES, {"clones"}), (unreachable(), {"inverse_model", "linear_clone"})]
+    ("demos", "stages"),
+    [(STATES, {"clones"}), (STATES, {"rehearsal"}), (unreachable(), {"inverse_model", "linear_clone"})],
 )
-def test_a_run_that_is_saved_and_loaded_after_every_piece_of_the_head_start_ends_it_alike(demos, stages, tmp_path):
+def test_a_run_that_is_saved_and_loaded_after_every_piece_of_the_head_start_ends_it_alike(
+    demos, stages, tmp_path, request
+):
+    if "rehearsal" in stages:
+        request.getfixturevalue("never_content")
     whole, model, seen = after_head_start(demos), HeadStartOptionGAN(Counted, demos, **SETTINGS), []
     while model._head_start.stage != "done":
         model.step()
@@ -228,6 +282,7 @@ def test_a_run_that_is_saved_and_loaded_after_every_piece_of_the_head_start_ends
         seen.append(model._head_start.stage)
     assert {"simulator", *stages} <= set(seen)
     np.testing.assert_equal(model.policy.get_state(), whole.policy.get_state())
+    assert model.history[-1].get("RehearsalLoss") == whole.history[-1].get("RehearsalLoss")
     assert model.learn(progress=False).is_finished()
 
 
@@ -266,7 +321,7 @@ def test_judging_takes_no_run_past_its_steps(steps, resets):
     assert model.nearness is not None and "DiscriminatorLoss" in model.history[-1]
 
 
-def test_the_games_policy_is_judged_while_there_is_still_room(monkeypatch):
+def test_the_games_policy_is_judged_while_there_is_still_room(no_rehearsal, monkeypatch):
     monkeypatch.setattr(keeper, "_LEAST_GAP", 10**6)
     monkeypatch.setattr(Judge, "content", False)
     monkeypatch.setattr(head_start, "_GOOD_SHARE", 0.9)

@@ -163,6 +163,22 @@ def test_a_wary_judge_keeps_no_lucky_policy_and_spends_no_check_on_a_tiny_lead(w
     assert judge.kept_state["radius"] == (policy.radius if wins else 1.25)
 
 
+def test_a_judge_stays_wary_when_it_forgets_its_policy():
+    judge, lucky = scripted_judge(), Falls([12], 1.2)
+    judge.grow_wary(lucky)
+    judge.forget()
+    for policy in (Falls([], 5), Falls([1]), Falls([], 1.25), lucky):
+        judge.offer(policy)
+    assert judge.kept_state["radius"] == 1.25
+
+
+@pytest.mark.parametrize("within, kept, episodes", [(0.01, 1.5, 1), (1, 1.2, 8)])
+def test_a_policy_that_is_not_within_the_asked_distance_drops_out_although_it_leads(within, kept, episodes):
+    judge, policy = scripted_judge(Falls([], 1.5)), Falls([], 1.2)
+    judge.offer(policy, within=within)
+    assert judge.kept_state["radius"] == kept and policy.played == episodes
+
+
 def test_a_steady_policy_keeps_its_edge_in_a_checkpoint_and_edges_do_not_add_up():
     judge = scripted_judge(Falls([1]), Falls([], 1.2))
     judge.offer(Falls([], 1.25), steady=True)

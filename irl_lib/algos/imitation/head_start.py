@@ -41,7 +41,8 @@ _ALIKE = 1.3
 #: Clones within this share of the untrained policy's distance show that their actions are right.
 _GOOD_SHARE = 0.15
 _ROUND_STEPS, _ROUNDS_WITHOUT_GAIN, _MOST_ROUNDS = 2000, 6, 30
-_REHEARSALS_WITHOUT_GAIN = 8
+#: Twice as many once there is a good policy.
+_REHEARSALS_WITHOUT_GAIN = 5
 #: Exploring keeps the action space's units unless the labels' range is this many times narrower or wider.
 _UNITS_SLACK = 2.0
 
@@ -124,8 +125,12 @@ class HeadStart:
         return any(not np.array_equal(kept[name], value) for name, value in self._untrained.items())
 
     @property
+    def _good_nearness(self) -> float:
+        return _GOOD_SHARE * (self._judge.first or 0)
+
+    @property
     def _has_good_clone(self) -> bool:
-        return self._judge.best_seen < _GOOD_SHARE * (self._judge.first or 0)
+        return self._judge.best_seen < self._good_nearness
 
     @property
     def _patience_in_rounds(self) -> int:
@@ -278,16 +283,22 @@ class HeadStart:
 
     def _rehearse(self) -> dict[str, Any]:
         rehearsal, judge = self._rehearsal, self._judge
-        assert rehearsal
-        stats = rehearsal.round(_ROUND_STEPS, self._setter, self._rng)
+        assert rehearsal and self._inverse
+        stats = rehearsal.round(_ROUND_STEPS, self._setter, max(self._good_nearness, judge.close_to_goal), self._rng)
         self.steps += int(stats.pop("Explored"))
-        if judge.content or rehearsal.stale_rounds >= _REHEARSALS_WITHOUT_GAIN or rehearsal.rounds >= _MOST_ROUNDS:
+        patience = _REHEARSALS_WITHOUT_GAIN * (2 if self._has_good_clone else 1)
+        if judge.content or rehearsal.stale_rounds >= patience or rehearsal.rounds >= _MOST_ROUNDS:
             judge.settle(self._policy)
             self._say(
                 f"Rehearsal: after {_counted(rehearsal.rounds, 'round')} of training inside a learned model, "
                 f"the nearest policy is at {judge.nearness:.3f}."
             )
-            self._finish()
+            rehearsal.close()
+            self._rehearsal = None
+            if judge.content or self._has_good_clone or self._inverse.rounds:
+                self._finish()
+            else:
+                self.stage = "inverse_model"
         return stats
 
     def close(self) -> None:

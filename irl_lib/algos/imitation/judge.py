@@ -120,6 +120,11 @@ class Judge:
         return self._goal(self._looks[-1])
 
     @property
+    def close_to_goal(self) -> float:
+        """The nearness within which a policy that ends no episode wrongly is good enough."""
+        return _CLOSE_TO_GOAL * self.goal
+
+    @property
     def satisfied(self) -> bool:
         """Whether the kept policy has reached the goal."""
         return self.nearness is not None and self.nearness <= self.goal
@@ -133,7 +138,7 @@ class Judge:
     @property
     def shortfall(self) -> float:
         """How many times further off the kept policy is than one that is close to the goal."""
-        return (np.inf if self.nearness is None else self.nearness) / (_CLOSE_TO_GOAL * self.goal)
+        return (np.inf if self.nearness is None else self.nearness) / self.close_to_goal
 
     @property
     def content(self) -> bool:
@@ -143,16 +148,20 @@ class Judge:
     @property
     def leader_may_content(self) -> bool:
         """Whether a policy that has had only its first look is, by that look, near enough for `content`."""
-        return bool(self._leader_state) and self._leader_score <= _CLOSE_TO_GOAL * self.goal
+        return bool(self._leader_state) and self._leader_score <= self.close_to_goal
 
-    def offer(self, policy: Policy, hurry: bool = False, steady: bool = False) -> float:
+    def offer(self, policy: Policy, hurry: bool = False, steady: bool = False, within: float = np.inf) -> float:
         """Judge a policy, keep it if it is the nearest so far, and return its nearness over the episodes played.
 
         With `hurry`, one that leads but is short of the goal has only its first look, in the hope of a better one.
         Call `settle` after the last. A `steady` policy is the end of training in ever smaller steps.
+        A policy whose first look is not `within` this distance drops out, even if it leads.
         """
         traces = self._play(policy, 0, self._looks[0])
         score = self._first_look(traces)
+        if score > within:
+            self._mishaps |= self._has_wrong_ending(traces)
+            return score
         if self._leader_state and score >= self._leader_score:
             if hurry and self._first_looks_suffice(traces):
                 return score
@@ -232,7 +241,7 @@ class Judge:
         # Few episodes say little, and they are further from the demonstrations than many for that reason alone.
         # Far from the goal that hardly counts, and a policy that is merely as good is not worth more episodes.
         first, second, last = (1.25, 1.1, 1.0) if score < _FAR_FROM_GOAL * self.goal else (0.95, 0.95, 1.0)
-        if self._wary and self._mishaps and not self.ends_wrongly and score > _CLOSE_TO_GOAL * self.goal:
+        if self._wary and self._mishaps and not self.ends_wrongly and score > self.close_to_goal:
             return first, min(second, 1.0), _WORTH_A_CHECK
         return first, second, last
 
@@ -267,7 +276,7 @@ class Judge:
         if not self._mishaps or self._has_wrong_ending(traces) or not self._fits(traces, 2 * len(traces)):
             return False
         leads = self._may_win(_LAST_LOOK, score)
-        return (self._wary if leads else steady) or score <= _CLOSE_TO_GOAL * self.goal
+        return (self._wary if leads else steady) or score <= self.close_to_goal
 
     def _is_trusted(self, traces: list[Trace], steady: bool) -> bool:
         return steady and not self._has_wrong_ending(traces)

@@ -44,12 +44,14 @@ class Rehearsal(Rounds):
         self._policy, self._explorer, self._judge, self._run_jobs = policy, explorer, judge, run_jobs
         self._model = ForwardModel(demos)
         self._tracker = Tracker(demos, self._model, explorer)
-        #: Where the aim is to finish, an outlook would count the steps beyond the finish as being off course.
-        self._looks_ahead = not finished_episodes(demos, policy.spaces.max_pathlength).any()
+        self._expert_finishes = finished_episodes(demos, policy.spaces.max_pathlength).any()
         self._state: Arrays | None = None
 
-    def round(self, steps: int, setter: StateSetter | None, rng: np.random.Generator) -> dict[str, float]:
+    def round(self, steps: int, setter: StateSetter | None, good: float, rng: np.random.Generator) -> dict[str, float]:
         """Explore for `steps`, half of them from demonstrated states if there is a `setter`, and train on.
+
+        Only a policy within the nearness `good` may be kept. One that has merely learned to stand is nearer than a
+        clone that falls, but the game would never get it to walk.
 
         Returns the values to log. `Explored` is the steps taken.
         """
@@ -58,13 +60,18 @@ class Rehearsal(Rounds):
         results = self._run_jobs(explorer.exploration_jobs([policy, policy], steps, setter, _NOISE))
         explorer.remember(results)
         losses = {"ForwardModelLoss": self._model.learn(explorer, rng)}
-        foresight = np.clip((self.rounds + 1 - _ROUNDS_WITHOUT_OUTLOOK) / _ROUNDS_TO_FULL_OUTLOOK, 0, 1)
-        losses["RehearsalLoss"] = self._tracker.train(policy, self._looks_ahead * float(foresight), rng)
-        self._state, nearness = policy.get_state(), judge.offer(policy, hurry=True)
+        losses["RehearsalLoss"] = self._tracker.train(policy, self._foresight(good), rng)
+        self._state, nearness = policy.get_state(), judge.offer(policy, hurry=True, within=good)
         if judge.leader_may_content:
             judge.settle(policy)
         self._count(nearness)
         return {"Explored": sum(len(result["actions"]) for result in results), **losses, "Nearness": nearness}
+
+    def _foresight(self, good: float) -> float:
+        """The outlook would count steps beyond a finish as off course, and teach a poor policy to stay at the start."""
+        if self._expert_finishes or self._judge.best_seen >= good:
+            return 0.0
+        return float(np.clip((self.rounds + 1 - _ROUNDS_WITHOUT_OUTLOOK) / _ROUNDS_TO_FULL_OUTLOOK, 0, 1))
 
     def close(self) -> None:
         """Free the graphs."""
