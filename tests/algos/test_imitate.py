@@ -179,6 +179,13 @@ def test_a_clone_short_of_the_goal_is_rehearsed_with_every_step_counted(demos, r
     assert model._head_start._rehearsal is None and not model._head_start._inverse.model.steps
 
 
+@pytest.mark.parametrize("algo", ["ppo", "sac", "td3", "acktr"])
+def test_the_other_learners_policies_can_be_rehearsed(algo, never_content):
+    model = HeadStartOptionGAN(Counted, EXPERTS, algo=algo, workers=0, max_pathlength=20)
+    model.learn(callback=lambda _: model._head_start.stage != "done", progress=False)
+    assert "Rehearsal" in said(model) and model.history[-1]["Nearness"] < model._judge.first / 2
+
+
 def test_a_rehearsal_that_finds_no_good_policy_keeps_none_and_leaves_the_field_to_the_inverse_model(
     never_content, monkeypatch
 ):

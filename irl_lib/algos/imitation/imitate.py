@@ -243,7 +243,7 @@ class HeadStartOptionGAN(OptionGAN):
     def _steps_spent(self) -> str:
         recovery, judging = self._head_start.steps, self._judge.steps
         game = self.algo.total_timesteps - recovery - judging
-        return f"{recovery:,} to recover actions, {judging:,} to judge and {game:,} in the game"
+        return f"{recovery:,} to recover actions or rehearse, {judging:,} to judge and {game:,} in the game"
 
     def method_name(self) -> str:
         return OptionGAN.name
