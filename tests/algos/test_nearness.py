@@ -179,6 +179,13 @@ def test_a_policy_that_is_not_within_the_asked_distance_drops_out_although_it_le
     assert judge.kept_state["radius"] == kept and policy.played == episodes
 
 
+def test_a_judge_with_no_policy_keeps_one_at_any_distance():
+    judge = scripted_judge()
+    judge.forget()
+    judge.offer(Falls([], 1.2), within=0.01)
+    assert judge.kept_state["radius"] == 1.2
+
+
 def test_a_steady_policy_keeps_its_edge_in_a_checkpoint_and_edges_do_not_add_up():
     judge = scripted_judge(Falls([1]), Falls([], 1.2))
     judge.offer(Falls([], 1.25), steady=True)

@@ -1,4 +1,4 @@
-"""The head start: get the expert's actions by the cheapest way that works, clone them, and keep the nearest clone."""
+"""The head start: get the expert's actions by the cheapest way that works, clone them, and rehearse if need be."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class HeadStart:
         self._policy, self._material, self._judge = policy, material, judge
         self._run_jobs, self._rng, self._say = run_jobs, rng, say
         self.stage = "untrained"
-        #: The simulator steps spent on recovering actions.
+        #: The simulator steps spent on recovering actions and on rehearsal.
         self.steps = 0
         self._labels: Arrays = {}
         self._source = ""

@@ -155,11 +155,11 @@ class Judge:
 
         With `hurry`, one that leads but is short of the goal has only its first look, in the hope of a better one.
         Call `settle` after the last. A `steady` policy is the end of training in ever smaller steps.
-        A policy whose first look is not `within` this distance drops out, even if it leads.
+        A policy whose first look is not `within` this distance drops out even if it leads, unless none is kept.
         """
         traces = self._play(policy, 0, self._looks[0])
         score = self._first_look(traces)
-        if score > within:
+        if score > within and self.kept_state:
             self._mishaps |= self._has_wrong_ending(traces)
             return score
         if self._leader_state and score >= self._leader_score:
