@@ -8,7 +8,7 @@ import numpy as np
 
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.fitting import tie_options
-from irl_lib.algos.imitation.labels import Units
+from irl_lib.algos.imitation.labels import Units, finite_bounds
 from irl_lib.algos.rl.memory import Windows
 from irl_lib.demos.transitions import Transitions
 from irl_lib.errors import UsageError
@@ -96,7 +96,7 @@ class Cloner:
             settings.refuse_changed(["clone_min_std"], f"Box actions, and the environment has {space}")
         self._rng = random_stream(seed, Stream.CLONING)
         self.training, self.held_out = self._split(len(demos.observations), settings.validation_share)
-        self._low, self._high = (np.clip(bound, -1e30, 1e30).astype(np.float32) for bound in (space.low, space.high))
+        self._low, self._high = finite_bounds(space)
         self._observations = demos.observations
         # Whole numbers in a Box are fitted as real ones.
         actions = np.asarray(demos.actions, np.float32 if self._box else None)

@@ -7,7 +7,7 @@ import numpy as np
 from irl_lib.algos.imitation.exploring import MOST_EXPERT_ROWS
 from irl_lib.algos.imitation.forward_model import ForwardModel, stretches
 from irl_lib.demos.transitions import Transitions
-from irl_lib.nn.ops import Array
+from irl_lib.nn.ops import Array, Arrays
 
 _LANDMARKS = 1000
 
@@ -20,17 +20,24 @@ class Course:
     """
 
     def __init__(self, demos: Transitions, model: ForwardModel, length: int) -> None:
-        assert demos.next_observations is not None
-        firsts = _evenly(len(demos.observations), MOST_EXPERT_ROWS)
-        rows, counts = stretches(demos.observations, demos.next_observations, firsts, length)
-        self.starts = model.standard(demos.observations[firsts])
-        #: (starts, length, columns) states, and (starts, length) with 1 where they belong to the start's episode.
-        self.paths, self.counts = model.standard(demos.next_observations[rows]), counts
+        self._demos, self._model, self._length = demos, model, length
+        self._firsts = _evenly(len(demos.observations), MOST_EXPERT_ROWS)
+        self.starts = model.standard(demos.observations[self._firsts])
         #: Fewer of the starts, among which the nearest is quickly found.
-        self.landmarks = self.starts[_evenly(len(firsts), _LANDMARKS)]
+        self.landmarks = self.starts[_evenly(len(self.starts), _LANDMARKS)]
         #: What each column counts. Their mean is 1.
         self.weights = 1 / model.pace / np.mean(1 / model.pace)
         self._shares = self.weights**2 / np.sum(self.weights**2)
+
+    def paths(self) -> Arrays:
+        """(starts, length, columns) `paths`, and (starts, length) `counts` with 1 within the start's episode.
+
+        They are large and most runs never rehearse, so they are made only when asked for.
+        """
+        before, after = self._demos.observations, self._demos.next_observations
+        assert after is not None
+        rows, counts = stretches(before, after, self._firsts, self._length)
+        return {"paths": self._model.standard(after[rows]), "counts": counts}
 
     def remoteness(self, states: Array, others: np.ndarray) -> Array:
         """(states, others) squared distances, less each state's own squared length, which changes no order."""

@@ -61,9 +61,15 @@ def snapped(actions: np.ndarray, space: Space, units: Units) -> np.ndarray:
     return np.where(actions < space.low + near, space.low, actions).astype(np.float32)
 
 
+def finite_bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """A Box's lowest and highest actions as float32, with a very large number in place of infinity."""
+    low, high = (np.clip(bound, -1e30, 1e30).astype(np.float32) for bound in (space.low, space.high))
+    return low, high
+
+
 def room(actions: np.ndarray, space: Space) -> dict[str, np.ndarray]:
     """For `miss`: 1 where an action could have been higher or lower, and 0 where it is at that bound."""
-    low, high = (np.clip(bound, -1e30, 1e30).astype(np.float32) for bound in (space.low, space.high))
+    low, high = finite_bounds(space)
     return {"room_above": (actions < high).astype(np.float32), "room_below": (actions > low).astype(np.float32)}
 
 

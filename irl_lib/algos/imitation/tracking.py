@@ -10,7 +10,7 @@ from irl_lib.algos.imitation.course import Course
 from irl_lib.algos.imitation.exploring import Explorer
 from irl_lib.algos.imitation.fitting import Descent, tie_options
 from irl_lib.algos.imitation.forward_model import ForwardModel
-from irl_lib.algos.imitation.labels import huber
+from irl_lib.algos.imitation.labels import finite_bounds, huber
 from irl_lib.algos.imitation.outlook import Outlook
 from irl_lib.demos.transitions import Transitions
 from irl_lib.nn.backend import tensorflow
@@ -64,7 +64,7 @@ class Tracker:
             given = {**model.params, **{name: values[:_OUTLOOK_EPISODES] for name, values in inputs.items()}}
             outlook.learn(starts[:_OUTLOOK_EPISODES], functools.partial(self._advance, given), rng)
         data = {**inputs, "starts": starts, "rows": rows}
-        fixed = {**model.params, **outlook.params, "paths": course.paths, "counts": course.counts}
+        fixed = {**model.params, **outlook.params, **course.paths()}
         batches = np.arange(len(rows)).reshape(_UPDATES, _BATCH_SIZE)
         params, loss = self._adam.run(policy.params, data, batches, _LEARNING_RATE, {**fixed, "foresight": foresight})
         policy.params = tie_options(policy, params)
@@ -88,13 +88,13 @@ class Tracker:
         `given` holds the model's weights and the policy's inputs at the start.
         """
         policy, model, (centre, radius) = self._policy, self._model, self._explorer.units
-        seen, space = policy.ob_rms, policy.spaces.action
+        seen = policy.ob_rms
         mean, std, limit = (seen.mean, seen.std, seen.clip) if seen else (0.0, 1.0, np.inf)
         scale, shift = ((values / std).astype(np.float32) for values in (model.std, model.mean - mean))
         inputs = {name: given[name] for name in self._input_names}
         inputs["observations"] = ops.clip(states * scale + shift, -limit, limit)
         wanted = policy.forward(ops, params, inputs)[MU]
-        actions = ops.clip(wanted, *(np.clip(end, -1e30, 1e30).astype(np.float32) for end in (space.low, space.high)))
+        actions = ops.clip(wanted, *finite_bounds(policy.spaces.action))
         return model.predict(ops, given, states, (actions - centre) / radius), (wanted - actions) / radius
 
     def _advance(self, given: Arrays, states: np.ndarray) -> np.ndarray:
