@@ -6,7 +6,7 @@ from typing import Iterable, NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.nn.layers import hidden, init_dense, init_hidden, mlp, named_initializer
+from irl_lib.nn.layers import hidden, init_dense, init_hidden, mlp, named_initializer, product
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops
 
 
@@ -51,7 +51,7 @@ def _outputs(ops: Ops, params: Arrays, x: Array, activation: str, options: Itera
     # The heads of a shared trunk take one product together.
     kernel = ops.concat([params[f"{name}/out/kernel"] for name in names])
     bias = ops.concat([params[f"{name}/out/bias"] for name in names])
-    return hidden(ops, params, "trunk", x, activation) @ kernel + bias
+    return product(hidden(ops, params, "trunk", x, activation), kernel) + bias
 
 
 def hold_frozen(ops: Ops, params: Arrays, frozen: int) -> Arrays:
