@@ -20,6 +20,8 @@ backend_log = logging.getLogger("irl_lib.tensorflow")
 @functools.lru_cache(maxsize=None)
 def tensorflow() -> Any:
     """Return `tensorflow.compat.v1`, imported without its start-up messages."""
+    # Otherwise all sessions share the threads of whatever ran first, however many they ask for.
+    os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
     if "tensorflow" in sys.modules:
         return sys.modules["tensorflow"].compat.v1
     # oneDNN doubles the cost of an update on networks this small.

@@ -16,6 +16,10 @@ from irl_lib.nn.params import assignment_error, variable_error
 from irl_lib.nn.variables import NewWeights, Trace, weights_from
 from irl_lib.settings import Setting
 
+#: A graph that is fed more numbers than this, as with images, divides each operation among so many threads. Their
+#: number decides the order of sums, so it does not follow the machine's cores.
+_LARGE_FEED, _LARGE_FEED_THREADS = 1_000_000, 4
+
 _device = "cpu"
 
 
@@ -172,7 +176,8 @@ class _Graph:
             self._outputs = build(*arguments_ph)
             # A callable may not fetch a tensor that it feeds.
             fetches = [tf.identity(output) for output in tf.nest.flatten(self._outputs)]
-        self.session = _session(graph, device, threads)
+        is_large = sum(array.size for value in values for array in value.values()) > _LARGE_FEED
+        self.session = _session(graph, device, threads, _LARGE_FEED_THREADS if is_large else 1)
         inputs_ph = [placeholder for argument in arguments_ph for placeholder in argument.values()]
         self._dtypes = [placeholder.dtype.as_numpy_dtype for placeholder in inputs_ph]
         self._call = _callable(self.session, inputs_ph, fetches)
@@ -190,10 +195,10 @@ def _callable(session: Any, feeds: list[Array], fetches: list[Array]) -> Callabl
     return session._make_callable_from_options(options)
 
 
-def _session(graph: Any, device: str, side_by_side: int) -> Any:
+def _session(graph: Any, device: str, side_by_side: int, within: int) -> Any:
     tf = tensorflow()
-    # One thread keeps sums in one order, and leaves the other cores to the samplers.
-    threads = {"intra_op_parallelism_threads": 1, "inter_op_parallelism_threads": -1}
+    # With -1, operations run on the caller's thread. Handing small ones to others costs more than it saves.
+    threads = {"intra_op_parallelism_threads": within, "inter_op_parallelism_threads": -1}
     if side_by_side > 1:
         threads.update(inter_op_parallelism_threads=side_by_side, use_per_session_threads=True)
     if device == "cpu":
