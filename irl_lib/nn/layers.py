@@ -8,6 +8,7 @@ import numpy as np
 
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import Array, Arrays, Ops, ops_for
+from irl_lib.nn.recording import Recorded
 
 Initializer = Callable[[np.random.Generator, Tuple[int, int]], np.ndarray]
 
@@ -69,9 +70,9 @@ def product(x: Array, kernel: Array) -> Array:
     On many Intel CPUs, a product of two matrices lowers the clock for about a millisecond, however small it is. That
     would slow the simulator's steps between two actions by a seventh. The product of a vector and a matrix does not.
     """
-    if isinstance(x, np.ndarray) and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS:
-        if isinstance(kernel, np.ndarray) and kernel.size <= _SMALL_KERNEL:
-            return (x[:, None] @ kernel)[:, 0]
+    is_small = isinstance(kernel, np.ndarray) and kernel.size <= _SMALL_KERNEL
+    if is_small and isinstance(x, (np.ndarray, Recorded)) and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS:
+        return (x[:, None] @ kernel)[:, 0]
     return x @ kernel
 
 
