@@ -59,6 +59,10 @@ def _collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            # This moves them to the oldest generation unsearched. It would also thaw what the user has frozen.
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
 

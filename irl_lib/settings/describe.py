@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import textwrap
 from typing import Any
@@ -28,8 +29,14 @@ def listing(settings: dict[str, Setting], width: int = 100) -> str:
     lines = []
     for name, setting in settings.items():
         lines.append(f"{name}: {setting.annotation} = {setting.default!r}")
-        lines += textwrap.wrap(sentences(setting), width, initial_indent="    ", subsequent_indent="    ")
+        lines += _wrapped(sentences(setting), width)
     return "\n".join(lines)
+
+
+@functools.lru_cache(maxsize=None)
+def _wrapped(text: str, width: int) -> list[str]:
+    """Each subclass repeats its bases' settings, and wrapping them anew would slow every import."""
+    return textwrap.wrap(text, width, initial_indent="    ", subsequent_indent="    ")
 
 
 class SignatureWithSettings:

@@ -16,6 +16,8 @@ from irl_lib.policies.base import Policy
 
 #: Judging's share of the steps with one sampler, where a judged step takes about as long as a trained one.
 _SHARE = 1 / 12
+#: A piece of a trial, as a share of the batch. A longer one would outlast the update, and delay the next batch.
+_PIECE_SHARE = 1 / 16
 #: More samplers than this hardly shorten an iteration, since the update then takes most of it.
 _MOST_SAMPLERS = 4
 _LEAST_GAP = 12_000
@@ -85,7 +87,7 @@ class Keeper:
     def consider(self, last: bool) -> dict[str, float]:
         """Judge the learner's policy if that is due, or if it is the `last`. Returns the values to log."""
         algo = self._algo
-        steps = math.ceil(_SHARE * (algo.total_timesteps - self._considered_at))
+        steps = math.ceil(_PIECE_SHARE * (algo.total_timesteps - self._considered_at))
         self._considered_at = algo.total_timesteps
         earlier = self.advance_trial(None if last else steps)
         nearness = None if self._trial else self._offer_if_due(last, steps)
