@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import io
 import json
 import os
@@ -228,6 +229,12 @@ def _matplotlib() -> Iterator[None]:
     with matplotlib.rc_context({"text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
+
+
+def prepare_drawing() -> None:
+    """Do the imports that a picture needs, for a caller with time to spare. Any fault shows when it is drawn."""
+    with contextlib.suppress(Exception), _matplotlib():
+        importlib.import_module("matplotlib.figure")
 
 
 def figure_of(panels: Sequence[Panel], title: str, shared_legend: bool = False) -> Any:

@@ -26,6 +26,7 @@ from irl_lib.errors import UsageError
 from irl_lib.logger import Row
 from irl_lib.policies.base import Policy
 from irl_lib.runs import folder as run_folder
+from irl_lib.runs.plots import prepare_drawing
 from irl_lib.runs.progress import Progress
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import flag, when
@@ -202,6 +203,8 @@ class Imitator(Trainer, CloningSettings):
         self.algo.samplers.submit_jobs(self.algo.policy, jobs)
         if meanwhile:
             meanwhile()
+        elif self._log_folder and self.algo.samplers.workers:
+            prepare_drawing()  # the run will end with a picture, and a few episodes leave a core free
         return self.algo.samplers.collect_jobs()
 
     def _watching(self) -> ContextManager[None]:
