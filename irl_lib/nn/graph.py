@@ -45,8 +45,8 @@ class GraphFunction:
     Each argument is a dict of arrays, and the result is any nest of tensors. The graph is built at the first call.
     With `xla`, XLA compiles it for that call's shapes. Since every new shape would compile anew, calls with
     other numbers of rows share one plain graph. `params` has fixed shapes. Batches may vary along the first axis,
-    and arrays named `…/indices` along all. Their first widths get a graph of their own, since it is quicker to build and
-    to run if the minibatches' size is known.
+    and arrays named `…/indices` along all. Their first widths get a graph of their own, since that is quicker to build
+    and to run if the minibatches' size is known.
 
     A variable that `build` asks for is a weight in `params`. The first call adds a missing one to that very dict.
 

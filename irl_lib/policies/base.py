@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -195,3 +196,10 @@ class Policy(Part, Network):
     def rebuild_net(self, extra_options: int, stop_old_option_gradients: bool, rng: np.random.Generator) -> None:
         """Add options."""
         raise UsageError(f"{type(self).__name__} has no options to add to. Use a gated policy.")
+
+
+def policy_with(like: Policy, state: Arrays) -> Policy:
+    """A copy of `like` with this state."""
+    policy = copy.deepcopy(like)
+    policy.set_state(state)
+    return policy

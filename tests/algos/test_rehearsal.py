@@ -158,10 +158,7 @@ def test_the_compiled_graph_trains_as_the_plain_one(monkeypatch):
 )
 def test_the_outlook_comes_in_slowly_and_only_for_a_good_policy_whose_expert_goes_on(finishes, nearness, foresights):
     env, demos, explorer, _ = explored()
-    if finishes:
-        path = {"observations": np.linspace([0, 0], [1, 2], 10, dtype="f")}
-        demos = to_transitions([path], env.spaces, need_actions=False, need_next=True)
-    judge = type("Judge", (), {"best_seen": nearness})
+    judge = type("Judge", (), {"best_seen": nearness, "expert_finishes": finishes})
     rehearsal, found = Rehearsal(sized(GaussianMLPPolicy(), env.spaces), demos, explorer, judge, None), []
     for rehearsal.rounds in range(6):
         found.append(rehearsal._foresight(0.5))

@@ -35,6 +35,7 @@ from irl_lib.policies import (
     Policy,
     ValueFunction,
 )
+from irl_lib.policies.base import policy_with
 from irl_lib.samplers.evaluation import check_same_spaces, evaluate_policy
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.pool import DEFAULT_ENVS, SamplerPool
@@ -282,7 +283,7 @@ class Algorithm(Iterations, Model, Part):
 
     @_trained_state.setter
     def _trained_state(self, state: Arrays | None) -> None:
-        self._trained_gate.keep(self._policy_with(state), self.policy)
+        self._trained_gate.keep(None if state is None else policy_with(self.policy, state), self.policy)
 
     def fetch_state(self) -> None:
         """Bring this object up to date with a learner that runs elsewhere."""

@@ -12,7 +12,7 @@ import numpy as np
 from irl_lib.logger import Logger, Row
 from irl_lib.nn.graph import use_device
 from irl_lib.nn.ops import Arrays
-from irl_lib.policies import Policy
+from irl_lib.policies.base import Policy, policy_with
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.statistics import EpisodeTracker, batch_statistics
 from irl_lib.settings import count
@@ -132,11 +132,4 @@ class Iterations:
     @property
     def best_policy(self) -> Policy | None:
         """The policy of the best periodic evaluation so far, if there has been one."""
-        return self._policy_with(self._best_state)
-
-    def _policy_with(self, state: Arrays | None) -> Policy | None:
-        if state is None:
-            return None
-        policy = copy.deepcopy(self.policy)
-        policy.set_state(state)
-        return policy
+        return None if self._best_state is None else policy_with(self.policy, self._best_state)

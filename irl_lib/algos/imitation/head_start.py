@@ -166,24 +166,31 @@ class HeadStart:
         return {"Nearness": nearness}
 
     def _go_on_after(self, source: str) -> None:
-        """Choose the next stage, now that the actions from `source` have been cloned or given up."""
-        cloned, self._labels = bool(self._labels) or source == "inverse_model", {}
-        if self._judge.content or self._material.paired is None:
+        """Start the next stage, now that the actions from `source` have been cloned or given up, or after rehearsal."""
+        labels, self._labels = self._labels, {}
+        self.stage = self._stage_after(source, cloned=bool(labels) or source == "inverse_model")
+        if self.stage == "done":
             self._finish()
+        elif self._inverse and self.stage == "rehearsal" and source != "inverse_model":
+            explorer = self._inverse.model
+            explorer.units = explorer.units.fitted_to(labels["actions"], _UNITS_SLACK)
+
+    def _stage_after(self, source: str, cloned: bool) -> str:
+        if self._judge.content or not self._inverse:
+            return "done"
+        if source == "rehearsal":
+            return "done" if self._has_good_clone or self._inverse.rounds else "inverse_model"
         # No way gives better actions than the file's, if those are right.
-        elif source == "file" and not self._has_good_clone:
-            self.stage = "simulator" if self._material.resets else "inverse_model"
-        elif self._rehearsal and cloned and self.has_cloned:
-            self.stage = "rehearsal"
-        elif source == "simulator":
-            self.stage = "inverse_model"
-        else:
-            self._finish()
+        if source == "file" and not self._has_good_clone:
+            return "simulator" if self._material.resets else "inverse_model"
+        if self._rehearsal and cloned and self.has_cloned:
+            return "rehearsal"
+        return "inverse_model" if source == "simulator" else "done"
 
     def _finish(self) -> None:
         """Drop the rounds' steps and networks, or every checkpoint would hold them."""
         self.close()
-        self.stage, self._rehearsal = "done", None
+        self._rehearsal = None
         if self._inverse:
             self._inverse.model.start_afresh()
 
@@ -232,8 +239,6 @@ class HeadStart:
         if judge.satisfied or (judge.content and len(usual) >= _FEWEST_CLONES) or alike or len(usual) >= _MOST_CLONES:
             self._say(f"Cloning: the nearest of {_counted(len(scores), 'clone')} is at {min(scores):.3f}.")
             self._go_on_after(self._source)
-            if self._inverse and self.stage == "rehearsal":
-                self._inverse.model.units = self._inverse.model.units.fitted_to(labels.actions, _UNITS_SLACK)
         return {"Nearness": scores[-1]}
 
     def _is_linear(self, number: int) -> bool:
@@ -283,7 +288,7 @@ class HeadStart:
 
     def _rehearse(self) -> dict[str, Any]:
         rehearsal, judge = self._rehearsal, self._judge
-        assert rehearsal and self._inverse
+        assert rehearsal
         stats = rehearsal.round(_ROUND_STEPS, self._setter, max(self._good_nearness, judge.close_to_goal), self._rng)
         self.steps += int(stats.pop("Explored"))
         patience = _REHEARSALS_WITHOUT_GAIN * (2 if self._has_good_clone else 1)
@@ -295,10 +300,7 @@ class HeadStart:
             )
             rehearsal.close()
             self._rehearsal = None
-            if judge.content or self._has_good_clone or self._inverse.rounds:
-                self._finish()
-            else:
-                self.stage = "inverse_model"
+            self._go_on_after("rehearsal")
         return stats
 
     def close(self) -> None:

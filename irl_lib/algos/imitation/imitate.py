@@ -13,7 +13,7 @@ from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.fitting import can_clone, with_noise
 from irl_lib.algos.imitation.head_start import FEWEST_STEPS, HeadStart, Material
 from irl_lib.algos.imitation.imitator import MOST_STEPS
-from irl_lib.algos.imitation.judge import Judge, policy_with
+from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.methods import OptionGAN
 from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
 from irl_lib.demos.endings import finished_episodes
@@ -22,6 +22,7 @@ from irl_lib.demos.transitions import Transitions, to_transitions
 from irl_lib.errors import DemonstrationError
 from irl_lib.logger import PathLike, Row
 from irl_lib.nn.params import flatten
+from irl_lib.policies.base import policy_with
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import flag
 

@@ -6,34 +6,15 @@ import numpy as np
 
 from irl_lib.algos.imitation.candidates import CloneMaker
 from irl_lib.algos.imitation.inverse_model import InverseModel
-from irl_lib.algos.imitation.judge import Judge, RunJobs, policy_with
+from irl_lib.algos.imitation.judge import Judge, RunJobs
+from irl_lib.algos.imitation.rounds import Rounds
 from irl_lib.demos.transitions import Transitions
 from irl_lib.envs.resets import StateSetter
 from irl_lib.nn.ops import Arrays
-from irl_lib.policies.base import Policy
+from irl_lib.policies.base import Policy, policy_with
 
 _UPDATES, _LEARNING_RATE = 1600, 5e-3
-#: A round gains if it is this much nearer than the last one that gained.
-_LEAST_GAIN = 0.05
 _MOST_SCALES = 3
-
-
-class Rounds:
-    """Counts rounds that each offer the judge a policy, and how long it is since one got nearer."""
-
-    checkpointed: tuple[str, ...] = ("rounds", "stale_rounds", "_mark")
-
-    def __init__(self) -> None:
-        self.rounds = 0
-        #: The rounds since one gained.
-        self.stale_rounds = 0
-        self._mark: float | None = None
-
-    def _count(self, nearness: float) -> None:
-        self.rounds += 1
-        self.stale_rounds += 1
-        if self._mark is None or nearness < (1 - _LEAST_GAIN) * self._mark:
-            self._mark, self.stale_rounds = nearness, 0
 
 
 class InverseRounds(Rounds):

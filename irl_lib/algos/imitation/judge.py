@@ -12,7 +12,7 @@ from irl_lib.algos.imitation.nearness import Nearness, Trace
 from irl_lib.algos.imitation.playing import play, play_stepwise
 from irl_lib.envs.adapter import Env
 from irl_lib.nn.ops import Arrays
-from irl_lib.policies.base import Policy
+from irl_lib.policies.base import Policy, policy_with
 
 #: Calls each job with an environment, in the samplers, and returns the results in order.
 RunJobs = Callable[[Sequence[Callable[[Env], Any]]], List[Any]]
@@ -93,6 +93,11 @@ class Judge:
     def usual_cost(self) -> float:
         """The steps that all three looks take."""
         return self._looks[-1] * self._nearness.usual_length
+
+    @property
+    def expert_finishes(self) -> bool:
+        """Whether the expert's aim is to end an episode early."""
+        return self._nearness.expert_finishes
 
     @property
     def nearness(self) -> float | None:
@@ -297,7 +302,7 @@ class Judge:
         return (episodes - len(traces)) * max(trace.values.shape[1] for trace in traces) <= self._room()
 
     def _has_wrong_ending(self, traces: list[Trace]) -> bool:
-        return any(trace.terminated != self._nearness.expert_finishes for trace in traces)
+        return any(trace.terminated != self.expert_finishes for trace in traces)
 
     def _play(self, policy: Policy, start: int, stop: int) -> list[Trace]:
         shares = np.array_split(self._seeds[start:stop], min(stop - start, _MOST_JOBS))
@@ -314,10 +319,3 @@ def _mean_return(traces: list[Trace]) -> float:
 
 def _state_of(policy: Policy) -> Arrays:
     return copy.deepcopy(policy.get_state())
-
-
-def policy_with(like: Policy, state: Arrays) -> Policy:
-    """A copy of `like` with this state."""
-    policy = copy.deepcopy(like)
-    policy.set_state(state)
-    return policy

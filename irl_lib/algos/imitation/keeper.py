@@ -9,10 +9,10 @@ import zlib
 from typing import Any, Iterator
 
 from irl_lib.algos.core.algorithm import Algorithm
-from irl_lib.algos.imitation.judge import Judge, policy_with
+from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.paced_trial import PacedTrial
 from irl_lib.nn.ops import Arrays
-from irl_lib.policies.base import Policy
+from irl_lib.policies.base import Policy, policy_with
 
 #: Judging's share of the steps with one sampler, where a judged step takes about as long as a trained one.
 _SHARE = 1 / 12

@@ -6,14 +6,13 @@ import numpy as np
 
 from irl_lib.algos.imitation.exploring import Explorer
 from irl_lib.algos.imitation.forward_model import ForwardModel
-from irl_lib.algos.imitation.inverse_rounds import Rounds
-from irl_lib.algos.imitation.judge import Judge, RunJobs, policy_with
+from irl_lib.algos.imitation.judge import Judge, RunJobs
+from irl_lib.algos.imitation.rounds import Rounds
 from irl_lib.algos.imitation.tracking import Tracker
-from irl_lib.demos.endings import finished_episodes
 from irl_lib.demos.transitions import Transitions
 from irl_lib.envs.resets import StateSetter
 from irl_lib.nn.ops import Arrays
-from irl_lib.policies.base import Policy
+from irl_lib.policies.base import Policy, policy_with
 
 #: The exploration noise, as a share of the actions' range.
 _NOISE = 0.2
@@ -44,7 +43,6 @@ class Rehearsal(Rounds):
         self._policy, self._explorer, self._judge, self._run_jobs = policy, explorer, judge, run_jobs
         self._model = ForwardModel(demos)
         self._tracker = Tracker(demos, self._model, explorer)
-        self._expert_finishes = finished_episodes(demos, policy.spaces.max_pathlength).any()
         self._state: Arrays | None = None
 
     def round(self, steps: int, setter: StateSetter | None, good: float, rng: np.random.Generator) -> dict[str, float]:
@@ -69,7 +67,7 @@ class Rehearsal(Rounds):
 
     def _foresight(self, good: float) -> float:
         """The outlook would count steps beyond a finish as off course, and teach a poor policy to stay at the start."""
-        if self._expert_finishes or self._judge.best_seen >= good:
+        if self._judge.expert_finishes or self._judge.best_seen >= good:
             return 0.0
         return float(np.clip((self.rounds + 1 - _ROUNDS_WITHOUT_OUTLOOK) / _ROUNDS_TO_FULL_OUTLOOK, 0, 1))
 
