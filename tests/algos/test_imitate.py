@@ -134,6 +134,27 @@ def test_the_game_has_a_wary_judge_and_gives_up_in_the_iteration_of_its_last_jud
     assert offers[:2] == [(0, False), (1, False)] and offers[-1] == (model.algo.iteration, True)
 
 
+@pytest.mark.parametrize(
+    "results",
+    [[(9, 9)], [(9, 8.95)], [(9, 5), (5, 3), (3, 3)], [(9, 5), (9, 6)]],
+    ids=["kept wins", "narrow lead", "two gains", "behind an earlier rematch"],
+)
+def test_the_game_goes_on_for_as_long_as_the_last_policy_gains_in_a_rematch(results, never_content, monkeypatch):
+    waiting, steps = list(results), []
+    model = HeadStartOptionGAN(Counted, EXPERTS, **SETTINGS)
+
+    def rematch(judge, policy):
+        steps.append(model.algo.total_timesteps)
+        kept, winner = waiting.pop(0)
+        judge._kept_scores = [winner] * 3
+        monkeypatch.setattr(Judge, "_may_win", lambda *_: False)
+        return kept
+
+    monkeypatch.setattr(Judge, "rematch", rematch)
+    model.learn(progress=False)
+    assert not waiting and said(model)[-2] == "Stopped" and (np.diff(steps) >= 1000).all()
+
+
 def test_wrong_actions_in_the_file_are_given_up_for_recovered_ones():
     model = run(demos=[{**path, "actions": -path["actions"]} for path in EXPERTS])
     assert said(model)[:6] == ["Start", "Actions", "Cloning", "Simulator", "Cloning", "Game"] and is_expert(model)

@@ -163,6 +163,24 @@ def test_a_wary_judge_keeps_no_lucky_policy_and_spends_no_check_on_a_tiny_lead(w
     assert judge.kept_state["radius"] == (policy.radius if wins else 1.25)
 
 
+@pytest.mark.parametrize("last, wins", [(Falls([0, 9], 1.1), True), (Falls([0, 1, 2, 8, 9, 10], 1.1), False)])
+def test_a_rematch_shows_a_kept_policys_luck_and_one_early_fall_does_not_decide_it(last, wins):
+    judge = scripted_judge(Falls([1, 4, 8, 12, 15]))
+    seemed = judge.nearness
+    judge.offer(last)
+    assert judge.kept_state["radius"] == 1
+    was = judge.rematch(last)
+    assert was > seemed and (judge.nearness < was) == wins and judge.nearness <= was
+    assert judge.kept_state["radius"] == (1.1 if wins else 1)
+
+
+@pytest.mark.parametrize("falls, room", [([], np.inf), ([1], 31 * LIMIT)])
+def test_there_is_no_rematch_for_a_policy_that_never_fell_or_without_room(falls, room):
+    judge = scripted_judge(Falls(falls, 1.5))
+    steps, judge._room = judge.steps, lambda: room
+    assert judge.rematch(Falls([])) is None and judge.steps == steps
+
+
 def test_a_judge_stays_wary_when_it_forgets_its_policy():
     judge, lucky = scripted_judge(), Falls([12], 1.2)
     judge.grow_wary(lucky)

@@ -4,6 +4,7 @@ from scipy import stats
 
 from irl_lib.nn import RunningMeanStd, init_mlp, logit_bernoulli_entropy, mlp, normc_initializer
 from irl_lib.nn.graph import GraphFunction
+from irl_lib.nn.layers import product
 from irl_lib.nn.ops import ACTIVATIONS, NUMPY, TensorFlowOps
 from tests.toys import run_script
 
@@ -24,6 +25,43 @@ def test_batches_of_any_length_share_one_graph():
     for rows in (5, 2, 3):
         np.testing.assert_allclose(graph({"k": 2.0}, {"x": X[:rows]}), 2 * X[:rows])
     assert len(builds) == 1
+
+
+def test_the_first_width_of_the_indices_is_known_to_its_graph_and_all_others_share_one():
+    widths = []
+
+    def build(params, batch):
+        widths.append(batch["x/indices"].shape.as_list())
+        return TensorFlowOps().sum(batch["x/indices"])
+
+    graph = GraphFunction(build)
+    for shape in (3, 4), (5, 4), (3, 2), (1, 7), (2, 4):
+        assert graph({}, {"x/indices": np.ones(shape, int)}) == np.prod(shape)
+    assert widths == [[None, 4], [None, None]]
+
+
+def test_a_graphs_sums_do_not_depend_on_the_threads_of_what_ran_before_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_OVERRIDE_GLOBAL_THREADPOOL", raising=False)
+    source = """
+        import zlib
+        import numpy as np
+        from irl_lib.nn.backend import tensorflow
+        from irl_lib.nn.graph import GraphFunction
+        tf = tensorflow()
+        tf.Session(config=tf.ConfigProto(intra_op_parallelism_threads={threads}))
+        for rows in (4000, 40_000):
+            x = np.random.default_rng(0).normal(size=(rows, 64))
+            graph = GraphFunction(lambda _, batch: tf.matmul(batch["x"], batch["x"], transpose_a=True))
+            print(zlib.crc32(graph(dict(), dict(x=x)).tobytes()))
+    """
+    one, several = (run_script(source.format(threads=threads), tmp_path).stdout.split() for threads in (1, 3))
+    assert one == several and len(one) == 2
+
+
+def test_a_few_rows_give_the_same_together_as_apart():
+    x, kernel = RNG.normal(size=(20, 64)).astype("f"), RNG.normal(size=(64, 6)).astype("f")
+    np.testing.assert_array_equal(product(x, kernel), np.vstack([product(half, kernel) for half in np.split(x, 2)]))
+    np.testing.assert_allclose(product(x, kernel), x.astype(float) @ kernel, atol=1e-4)
 
 
 def test_normc_columns_have_the_given_norm():

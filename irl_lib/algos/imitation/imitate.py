@@ -55,7 +55,10 @@ class HeadStartOptionGAN(OptionGAN):
     resets: bool = flag(True, doc="Let the head start put the simulator into demonstrated states, where it can.")
 
     steered_by_nearness = True
-    checkpointed = ("_head_start", "_played", "_held", "_gained_at", "_mark", "_verdict", "_verdict_iteration")
+    checkpointed = (
+        *("_head_start", "_played", "_held", "_gained_at", "_mark", "_rematch_mark"),
+        *("_verdict", "_verdict_iteration"),
+    )
 
     def build_method(self) -> None:
         assert self._keeper
@@ -66,6 +69,8 @@ class HeadStartOptionGAN(OptionGAN):
         #: How many more of the learner's updates are taken back. None until the game has its starting policy.
         self._held: int | None = None
         self._gained_at, self._mark = 0, 0.0
+        #: The least nearness that a rematch has shown.
+        self._rematch_mark: float | None = None
         #: Why an open-ended run stops, and the iteration that is its last.
         self._verdict, self._verdict_iteration = "", 0
         material, self._obstacle = self._material()
@@ -219,14 +224,27 @@ class HeadStartOptionGAN(OptionGAN):
             last = last or spare < algo.total_timesteps - self._step_began  # after another batch there is no room
             stale = self._open_ended and algo.total_timesteps >= self._gained_at + self._patience()
             super()._judge_if_due(stale or (last and not judge.content))
-            assert judge.nearness is not None
-            if judge.nearness < self._mark - np.clip(self._mark / 10, *_GAINS):
+            if self._gains_on(self._mark) or (stale and self._gains_in_a_rematch()):
+                assert judge.nearness is not None
                 self._gained_at, self._mark = algo.total_timesteps, judge.nearness
             elif stale:
                 # The schedule has run out too, so no batch has been sampled ahead.
                 self._verdict, self._verdict_iteration = "stale", algo.iteration
         if judge.content and self._head_start.stage == "done":
             self._verdict = "near"
+
+    def _gains_on(self, mark: float) -> bool:
+        nearness = self._judge.nearness
+        return nearness is not None and nearness < mark - float(np.clip(mark / 10, *_GAINS))
+
+    def _gains_in_a_rematch(self) -> bool:
+        """A lucky policy sets a mark that hides the gains of all later ones, so the game checks before it gives up."""
+        mark = self._judge.rematch(self.algo.trained_policy)
+        if mark is None:
+            return False
+        mark = min(mark, self._rematch_mark or np.inf)
+        self._rematch_mark = min(mark, self._judge.nearness or mark)
+        return self._gains_on(mark)
 
     def step_limit(self) -> int:
         return MOST_STEPS if self._keeps_to_nearness else _USUAL_STEPS

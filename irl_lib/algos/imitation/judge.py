@@ -238,6 +238,22 @@ class Judge:
             if self.kept_return is not None:
                 self.kept_return = (self.kept_return + _mean_return(traces)) / 2
 
+    def rematch(self, policy: Policy) -> float | None:
+        """Play the kept policy and this one over the most episodes, and keep the nearer. Returns the former's nearness.
+
+        Of many policies that end some episodes wrongly, the kept one is likely the luckiest in its few episodes.
+        For any other, or without room, there is no rematch, and the result is None.
+        """
+        if not (self.kept_state and self.ends_wrongly) or 4 * self.usual_cost > self._room():
+            return None
+        scores: list[float] = []
+        for each in (policy_with(policy, self.kept_state), policy):
+            traces = self._play(each, 0, 2 * self._looks[-1])
+            scores.append(self._nearness(traces))
+            if scores[-1] <= scores[0]:
+                self._keep(each, traces, scores[-1:], steady=False)
+        return scores[0]
+
     def _may_win(self, look: int, score: float) -> bool:
         return not self._kept_scores or score < max(self._kept_scores[look:]) * self._slacks(score)[look]
 
