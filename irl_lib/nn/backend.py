@@ -29,7 +29,7 @@ def tensorflow() -> Any:
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     with warnings.catch_warnings(), _stderr_to_log() if quiet else contextlib.nullcontext():
         warnings.simplefilter("ignore")
-        with _without_keras(), _collector_paused():
+        with _without_keras(), collector_paused():
             import tensorflow as tf
 
     if quiet:
@@ -52,7 +52,7 @@ def _first_to_compile() -> int:
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """For a block that makes very many lasting objects, which the garbage collector would search again and again."""
     was_on = gc.isenabled()
     gc.disable()

@@ -19,6 +19,7 @@ import numpy as np
 from irl_lib.console import printable
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
+from irl_lib.nn.backend import collector_paused
 from irl_lib.runs.files import replacing, to_json
 from irl_lib.runs.folder import make_folder, read_config, read_rows
 from irl_lib.runs.marks import check_replaceable, marking
@@ -233,8 +234,9 @@ def _matplotlib() -> Iterator[None]:
 
 def prepare_drawing() -> None:
     """Do the imports that a picture needs, for a caller with time to spare. Any fault shows when it is drawn."""
-    with contextlib.suppress(Exception), _matplotlib():
-        importlib.import_module("matplotlib.figure")
+    if "matplotlib.figure" not in sys.modules:
+        with contextlib.suppress(Exception), collector_paused(), _matplotlib():
+            importlib.import_module("matplotlib.figure")
 
 
 def figure_of(panels: Sequence[Panel], title: str, shared_legend: bool = False) -> Any:
