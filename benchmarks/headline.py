@@ -9,6 +9,7 @@ python benchmarks/headline.py show                      the tables
 from __future__ import annotations
 
 import argparse
+import compileall
 import itertools
 import json
 import os
@@ -66,6 +67,7 @@ def write_states(case: Case, seed: int, file: pathlib.Path) -> float:
 
 def command(*arguments: Any, checkout: pathlib.Path = ROOT) -> tuple[str, float]:
     """Run `irl-lib`, and return its standard output and its seconds from start to exit."""
+    compileall.compile_dir(checkout / "irl_lib", quiet=1)  # as pip does, even where Python may not write bytecode
     began = time.perf_counter()
     result = subprocess.run(
         [sys.executable, "-m", "irl_lib", *map(str, arguments)],
