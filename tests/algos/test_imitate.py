@@ -16,8 +16,10 @@ from irl_lib.algos.imitation import (
     inverse_rounds,
     keeper,
     outlook,
+    rounds,
     tracking,
 )
+from irl_lib.algos.imitation.headway import Headway
 from irl_lib.algos.imitation.judge import Judge
 from irl_lib.cli.main import main
 from irl_lib.demos import bundled_demonstrations, record_rollouts
@@ -151,8 +153,30 @@ def test_the_game_goes_on_for_as_long_as_the_last_policy_gains_in_a_rematch(resu
         return kept
 
     monkeypatch.setattr(Judge, "rematch", rematch)
+    monkeypatch.setattr(Headway, "gains_with", lambda *_: False)
     model.learn(progress=False)
     assert not waiting and said(model)[-2] == "Stopped" and (np.diff(steps) >= 1000).all()
+
+
+@pytest.mark.parametrize("shortfall", [1.2, 3])
+def test_headway_in_the_batches_keeps_the_game_going_only_far_from_the_goal(shortfall, never_content, monkeypatch):
+    model = HeadStartOptionGAN(Counted, EXPERTS, **SETTINGS)
+    monkeypatch.setattr(Judge, "shortfall", shortfall)
+    monkeypatch.setattr(HeadStartOptionGAN, "_gains_on", lambda *_: False)
+    monkeypatch.setattr(Headway, "gains_with", lambda *_: model._played <= 20)
+    model.learn(progress=False)
+    assert said(model)[-2] == "Stopped" and (model._played > 20) == (shortfall == 3)
+
+
+def test_a_clone_that_seems_near_gets_the_most_noise_if_its_batches_are_unlike_the_expert(monkeypatch):
+    noises = []
+    for unlikeness in (0.0, 1.0):
+        monkeypatch.setattr(Headway, "unlikeness", unlikeness)
+        model = HeadStartOptionGAN(Counted, EXPERTS, **SETTINGS)
+        monkeypatch.setattr(model, "_share_left", lambda: 0.0)
+        model.learn(30_000, callback=lambda _, model=model: model._held != 0, progress=False)
+        noises.append(np.exp(model.last_policy.dist_info(EXPERTS[0]["observations"])["action_dist_logstd"][0]))
+    assert noises[1] / noises[0] == pytest.approx(4, rel=1e-3)
 
 
 def test_wrong_actions_in_the_file_are_given_up_for_recovered_ones():
@@ -234,15 +258,15 @@ def test_the_inverse_model_stops_just_short_of_the_goal_unless_an_episode_ends_w
     assert model._head_start._inverse.rounds == rounds
 
 
-@pytest.mark.parametrize(("wrong", "rehearses", "rounds"), [(False, False, 4), (True, False, 13), (True, True, 4)])
+@pytest.mark.parametrize(("wrong", "rehearses", "played"), [(False, False, 4), (True, False, 13), (True, True, 4)])
 def test_the_inverse_model_is_more_patient_while_a_good_clone_ends_episodes_wrongly_and_only_the_game_follows(
-    wrong, rehearses, rounds, never_content, monkeypatch
+    wrong, rehearses, played, never_content, monkeypatch
 ):
     monkeypatch.setattr(head_start, "can_rehearse", lambda *_: rehearses)
     monkeypatch.setattr(head_start, "_MOST_ROUNDS", 30)
-    monkeypatch.setattr(inverse_rounds, "_LEAST_GAIN", 1)  # only the first round gains
+    monkeypatch.setattr(rounds, "_LEAST_GAIN", 1)  # only the first round gains
     monkeypatch.setattr(Judge, "_has_wrong_ending", lambda *_: wrong)
-    assert after_head_start(STATES, resets=False)._head_start._inverse.rounds == rounds
+    assert after_head_start(STATES, resets=False)._head_start._inverse.rounds == played
 
 
 def test_the_inverse_model_goes_on_if_its_leader_was_a_good_clone_only_at_first_look(
@@ -250,7 +274,7 @@ def test_the_inverse_model_goes_on_if_its_leader_was_a_good_clone_only_at_first_
 ):
     settled = []
     monkeypatch.setattr(head_start, "_MOST_ROUNDS", 30)
-    monkeypatch.setattr(inverse_rounds, "_LEAST_GAIN", 1)
+    monkeypatch.setattr(rounds, "_LEAST_GAIN", 1)
     seems_good = property(lambda start: start.stage == "inverse_model" and not settled)
     monkeypatch.setattr(head_start.HeadStart, "_has_good_clone", seems_good)
     settle = Judge.settle

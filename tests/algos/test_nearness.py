@@ -4,6 +4,7 @@ import pytest
 from irl_lib import UsageError, load, load_policy
 from irl_lib.algos import BC
 from irl_lib.algos.imitation import keeper
+from irl_lib.algos.imitation.headway import Headway
 from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.nearness import Nearness, finished_episodes
 from irl_lib.demos.transitions import to_transitions
@@ -43,6 +44,25 @@ def test_falling_sooner_is_further_and_falling_at_once_is_further_than_any_way_o
     nearness = Nearness(demos_of(circle(LIMIT), circle(LIMIT, 1)), LIMIT)
     falls = [distance(nearness, circle(steps), True) for steps in (390, 300, 100, 2)]
     assert nearness.spread(1) < falls[0] < falls[1] < falls[2] < falls[3] > distance(nearness, circle(LIMIT) + 100)
+
+
+def test_headway_sees_a_learner_that_falls_draw_level_with_the_expert_while_nearness_prefers_one_that_stands():
+    nearness = Nearness(demos_of(circle(LIMIT)), LIMIT)
+    assert distance(nearness, circle(LIMIT, radius=0)) < distance(nearness, circle(100), True)
+    headway = Headway(nearness)
+
+    def gains(radius):
+        return headway.gains_with([{"observations": circle(105, radius=radius), "terminated": True}] * 30)
+
+    assert headway.unlikeness == 0
+    assert not any(gains(0) for _ in range(5)) and headway.unlikeness > 0.6
+    assert sum(gains(radius) for radius in np.linspace(0, 1, 30)) > 10 and headway.unlikeness < 0.05
+    headway = restore(Headway(nearness), snapshot(headway))
+    assert [gains(1) for _ in range(60)][::59] == [True, False]
+
+
+def test_the_distance_of_loose_states_leaves_out_where_the_expert_has_finished():
+    assert Nearness(demos_of(line(50), line(50), terminated=True), LIMIT).of_states(line(50)) < 1e-6
 
 
 def test_where_the_expert_finishes_arriving_late_or_never_is_far():

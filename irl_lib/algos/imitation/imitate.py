@@ -12,6 +12,7 @@ from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.fitting import can_clone, with_noise
 from irl_lib.algos.imitation.head_start import FEWEST_STEPS, HeadStart, Material
+from irl_lib.algos.imitation.headway import Headway
 from irl_lib.algos.imitation.imitator import MOST_STEPS
 from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.methods import OptionGAN
@@ -21,8 +22,9 @@ from irl_lib.demos.load import load_expert_rollouts
 from irl_lib.demos.transitions import Transitions, to_transitions
 from irl_lib.errors import DemonstrationError
 from irl_lib.logger import PathLike, Row
+from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import flatten
-from irl_lib.policies.base import policy_with
+from irl_lib.policies.base import Policy, policy_with
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import flag
 
@@ -41,6 +43,8 @@ _LEAST_PATIENCE, _MOST_PATIENCE = 30_000, 250_000
 _WRONG_ENDING_SHARE = 0.8
 #: A gain is a tenth of the distance, but within these limits.
 _GAINS = 0.02, 0.1
+#: Beyond this shortfall, headway in the batches counts as a gain too.
+_FAR_OFF = 1.5
 
 
 class HeadStartOptionGAN(OptionGAN):
@@ -57,7 +61,7 @@ class HeadStartOptionGAN(OptionGAN):
     steered_by_nearness = True
     checkpointed = (
         *("_head_start", "_played", "_held", "_gained_at", "_mark", "_rematch_mark"),
-        *("_verdict", "_verdict_iteration"),
+        *("_headway", "_verdict", "_verdict_iteration"),
     )
 
     def build_method(self) -> None:
@@ -71,6 +75,7 @@ class HeadStartOptionGAN(OptionGAN):
         self._gained_at, self._mark = 0, 0.0
         #: The least nearness that a rematch has shown.
         self._rematch_mark: float | None = None
+        self._headway = Headway(self._judge.measure)
         #: Why an open-ended run stops, and the iteration that is its last.
         self._verdict, self._verdict_iteration = "", 0
         material, self._obstacle = self._material()
@@ -128,7 +133,13 @@ class HeadStartOptionGAN(OptionGAN):
             if self._head_start_waits:
                 self._played = 1
                 return super().step()
-            return self._play() if self._head_start.stage == "done" else self._work_on_head_start()
+            if self._head_start.stage != "done":
+                return self._work_on_head_start()
+            iteration, paths = self._play()
+            gained = bool(paths) and self._held is not None and self._headway.gains_with(paths)
+            if gained and self._judge.shortfall > _FAR_OFF:
+                self._gained_at = self.algo.total_timesteps
+            return iteration, paths
 
     @property
     def _head_start_waits(self) -> bool:
@@ -176,8 +187,7 @@ class HeadStartOptionGAN(OptionGAN):
         self._held, start = 0, "the untrained policy"
         if self._head_start.has_cloned:
             clone = policy_with(algo.policy, judge.kept_state)
-            noise = _LEAST_NOISE + (_MOST_NOISE - _LEAST_NOISE) * self._share_left()
-            clone.params = with_noise(clone, self.demos.observations[:1000], noise)
+            clone.params = self._with_first_noise(clone)
             untrained = algo.policy.get_state()
             algo.policy.set_state(clone.get_state())
             algo.set_param_values(algo.get_param_values())
@@ -198,11 +208,16 @@ class HeadStartOptionGAN(OptionGAN):
         if self._held:
             self._held -= 1
             clone = policy_with(self.algo.policy, self._judge.kept_state or self.algo.policy.get_state())
-            noise = _LEAST_NOISE + (_MOST_NOISE - _LEAST_NOISE) * self._share_left()
-            held = with_noise(clone, self.demos.observations[:1000], noise)
+            held = self._with_first_noise(clone)
             own = {name: value for name, value in self.algo.policy.params.items() if name.startswith("value/")}
             self.algo.set_param_values(flatten({**held, **own}))
         super().after_update(paths)
+
+    def _with_first_noise(self, clone: Policy) -> Arrays:
+        """The clone's weights, with the more noise the further off it is."""
+        # Beside an untrained policy that falls, one that only stands seems near. Its batches show that it is not.
+        share = max(self._share_left(), self._headway.unlikeness)
+        return with_noise(clone, self.demos.observations[:1000], _LEAST_NOISE + (_MOST_NOISE - _LEAST_NOISE) * share)
 
     def _share_left(self) -> float:
         """How much of the untrained policy's distance remains."""

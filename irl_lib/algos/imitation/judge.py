@@ -95,6 +95,11 @@ class Judge:
         return self._looks[-1] * self._nearness.usual_length
 
     @property
+    def measure(self) -> Nearness:
+        """What it judges by."""
+        return self._nearness
+
+    @property
     def expert_finishes(self) -> bool:
         """Whether the expert's aim is to end an episode early."""
         return self._nearness.expert_finishes

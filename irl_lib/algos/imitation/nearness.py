@@ -17,6 +17,8 @@ _ABSORBING_DEVIATIONS = 6.0
 #: Larger demonstrations are thinned: by whole episodes down to the fewest, and then by steps.
 _FEWEST_EXPERTS = 64
 _SPREAD_DRAWS = 8
+#: Of more loose states than this, only some are measured.
+_MOST_STATES = 2000
 #: Episodes are followed for twice the longest demonstration, but if the expert goes on, for at least this many steps.
 _LEAST_FOLLOWED_STEPS = 1000
 
@@ -88,6 +90,7 @@ class Nearness:
             for absorbed in [max(self.horizon - lengths[number], 0) * len(episode) // lengths[number]]
         ]
         self._target = self._quantiles(self._experts)
+        self._living_target = self._quantiles([(values, 0) for values, _ in self._experts])
 
     def __call__(self, traces: Sequence[Trace]) -> float:
         """The distance of these episodes, taken together."""
@@ -103,6 +106,12 @@ class Nearness:
                 ]
             )
         return min(float(abs(self._quantiles(view) - self._target).mean()) for view in views)
+
+    def of_states(self, observations: np.ndarray) -> float:
+        """The distance of these (N, size) flat observations from the expert's states, however any episode ends."""
+        stride = max(-(-len(observations) // _MOST_STATES), excess(observations))
+        values = self.project(observations[::stride], False).values
+        return float(abs(self._quantiles([(values, 0)]) - self._living_target).mean())
 
     def spread(self, episodes: int) -> float:
         """How near the demonstrations are to each other: about what that many new episodes of the expert would score.
