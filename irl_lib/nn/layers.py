@@ -70,7 +70,7 @@ def product(x: Array, kernel: Array) -> Array:
     On many Intel CPUs, a product of two matrices lowers the clock for about a millisecond, however small it is. That
     would slow the simulator's steps between two actions by a seventh. The product of a vector and a matrix does not.
     """
-    is_small = isinstance(kernel, np.ndarray) and kernel.size <= _SMALL_KERNEL
+    is_small = isinstance(kernel, np.ndarray) and kernel.ndim == 2 and kernel.size <= _SMALL_KERNEL
     if is_small and isinstance(x, (np.ndarray, Recorded)) and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS:
         return (x[:, None] @ kernel)[:, 0]
     return x @ kernel
