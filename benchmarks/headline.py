@@ -44,6 +44,7 @@ CASES = {
     **{env: Case(env) for env in ("Hopper-v4", "HalfCheetah-v4", "Walker2d-v4")},
     "HalfCheetah-v4, no resets": Case("HalfCheetah-v4", 40_000, ("--no-resets",)),
     "Hopper-v4, no resets": Case("Hopper-v4", 450_000, ("--no-resets",)),
+    "Walker2d-v4, no resets": Case("Walker2d-v4", TASKS["Walker2d-v4"].steps, ("--no-resets",)),
     "Hopper-v4, 2% noise": Case("Hopper-v4", 450_000, noise=0.02),
     "Hopper-v4, older simulator": Case(
         "Hopper-v4", 150_000, demos="opolo/hopper.npz", options={"num_expert_rollouts": 2, "observation_columns": ":-1"}
