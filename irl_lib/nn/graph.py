@@ -45,8 +45,7 @@ class GraphFunction:
     Each argument is a dict of arrays, and the result is any nest of tensors. The graph is built at the first call.
     With `xla`, XLA compiles it for that call's shapes. Since every new shape would compile anew, calls with
     other numbers of rows share one plain graph. `params` has fixed shapes. Batches may vary along the first axis,
-    and arrays named `…/indices` along all. Their first widths get a graph of their own, since that is quicker to build
-    and to run if the minibatches' size is known.
+    and arrays named `…/indices` along all.
 
     A variable that `build` asks for is a weight in `params`. The first call adds a missing one to that very dict.
 
@@ -72,7 +71,6 @@ class GraphFunction:
         self._takes_weights, self._on_cpu, self._sizing_seed = takes_weights, on_cpu, sizing_seed
         self._graphs: dict[Any, _Graph] = {}
         self._compiled_shapes: Any = None
-        self._first_shapes: Any = None
 
     def __call__(self, *arguments: Arrays) -> Any:
         try:
@@ -89,9 +87,7 @@ class GraphFunction:
         compiled = self._xla and self._compiled_shapes in (None, exact) and has_xla()
         shapes: Any = exact
         if not compiled:
-            shapes = _with_free_axes(exact, any_width=False)
-            self._first_shapes = self._first_shapes or shapes
-            shapes = shapes if shapes == self._first_shapes else _with_free_axes(exact, any_width=True)
+            shapes = (exact[0], *(tuple((name, _free(name, shape)) for name, shape in batch) for batch in exact[1:]))
         if shapes not in self._graphs:
             self._graphs[shapes] = self._new_graph(values, shapes, compiled)
             self._compiled_shapes = exact if compiled else self._compiled_shapes
@@ -137,20 +133,14 @@ class GraphFunction:
         """Free the graphs. The next call builds afresh."""
         for graph in self._graphs.values():
             graph.session.close()
-        self._graphs, self._compiled_shapes, self._first_shapes = {}, None, None
+        self._graphs, self._compiled_shapes = {}, None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_graphs": {}, "_compiled_shapes": None, "_first_shapes": None}
+        return {**vars(self), "_graphs": {}, "_compiled_shapes": None}
 
 
-def _with_free_axes(shapes: Any, any_width: bool) -> Any:
-    """The arguments' shapes, with None for the batches' rows, and with `any_width` for all axes of the indices."""
-
-    def free(name: str, shape: tuple[int, ...]) -> tuple[int | None, ...]:
-        wholly = any_width and name.endswith("/indices")
-        return tuple(None if axis == 0 or wholly else length for axis, length in enumerate(shape))
-
-    return (shapes[0], *(tuple((name, free(name, shape)) for name, shape in batch) for batch in shapes[1:]))
+def _free(name: str, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+    return tuple(None if axis == 0 or name.endswith("/indices") else length for axis, length in enumerate(shape))
 
 
 def _feedable(value: Any) -> np.ndarray:

@@ -19,6 +19,7 @@ def imitator(**settings):
 def often(monkeypatch):
     monkeypatch.setattr(keeper, "_LEAST_GAP", 200)
     monkeypatch.setattr(keeper, "_SHARE", 2)
+    monkeypatch.setattr(keeper, "_PIECE_SHARE", 2)
 
 
 @pytest.fixture(scope="module")

@@ -27,19 +27,6 @@ def test_batches_of_any_length_share_one_graph():
     assert len(builds) == 1
 
 
-def test_the_first_width_of_the_indices_is_known_to_its_graph_and_all_others_share_one():
-    widths = []
-
-    def build(params, batch):
-        widths.append(batch["x/indices"].shape.as_list())
-        return TensorFlowOps().sum(batch["x/indices"])
-
-    graph = GraphFunction(build)
-    for shape in (3, 4), (5, 4), (3, 2), (1, 7), (2, 4):
-        assert graph({}, {"x/indices": np.ones(shape, int)}) == np.prod(shape)
-    assert widths == [[None, 4], [None, None]]
-
-
 def test_a_graphs_sums_do_not_depend_on_the_threads_of_what_ran_before_it(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_OVERRIDE_GLOBAL_THREADPOOL", raising=False)
     source = """
@@ -111,3 +98,8 @@ def test_a_graph_may_return_its_input_and_one_tensor_twice_and_later_takes_whole
         result = graph({}, {"x": rows})
         assert result["same"].tolist() == [1, 2] and result["twice"] == [3, 3]
         assert type(result["twice"][0]) is np.float32
+
+
+def test_a_few_rows_pass_through_a_stack_of_kernels():
+    x, kernels = RNG.normal(size=(5, 4)), RNG.normal(size=(5, 4, 3))
+    np.testing.assert_allclose(product(x, kernels), np.einsum("ri,kio->kro", x, kernels))

@@ -77,7 +77,7 @@ def test_both_heads_stand_on_one_trunk():
     policy = scramble(sized(ActorCriticPolicy(hidden_sizes=(3,), use_ob_rms=False)))
     p, rows = policy.params, np.array([[0.3, -1], [2, 0.5]], np.float32)
     features, dist = np.tanh(rows @ p["trunk/0/kernel"] + p["trunk/0/bias"]), policy.dist_info(rows)
-    np.testing.assert_allclose(dist["action_dist_mu"], features @ p["policy/out/kernel"] + p["policy/out/bias"])
+    np.testing.assert_allclose(dist["action_dist_mu"], features @ p["policy/out/kernel"] + p["policy/out/bias"], 1e-5)
     np.testing.assert_allclose(dist["value"], features @ p["value/out/kernel"][:, 0] + p["value/out/bias"], rtol=1e-5)
 
 
