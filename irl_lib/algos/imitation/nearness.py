@@ -105,13 +105,13 @@ class Nearness:
                     for (values, *_), absorbed in zip(traces, lost)
                 ]
             )
-        return min(float(abs(self._quantiles(view) - self._target).mean()) for view in views)
+        return min(float(self._distance(view, self._target)) for view in views)
 
     def of_states(self, observations: np.ndarray) -> float:
         """The distance of these (N, size) flat observations from the expert's states, however any episode ends."""
         stride = max(-(-len(observations) // _MOST_STATES), excess(observations))
         values = self.project(observations[::stride], False).values
-        return float(abs(self._quantiles([(values, 0)]) - self._living_target).mean())
+        return float(self._distance([(values, 0)], self._living_target))
 
     def spread(self, episodes: int) -> float:
         """How near the demonstrations are to each other: about what that many new episodes of the expert would score.
@@ -123,8 +123,12 @@ class Nearness:
         for _ in range(_SPREAD_DRAWS if taken else 0):
             order = rng.permutation(len(self._experts))
             some, rest = ([self._experts[index] for index in part] for part in (order[:taken], order[taken:]))
-            distances.append(abs(self._quantiles(some) - self._quantiles(rest)).mean())
-        return float(np.mean(distances or [0]))
+            distances.append(self._distance(some, self._quantiles(rest)))
+        return float(np.mean(distances) if distances else 0)
+
+    def _distance(self, episodes: Sequence[tuple[np.ndarray, int]], target: np.ndarray) -> np.floating:
+        """The sliced Wasserstein distance of episodes from the states that have the quantiles `target`."""
+        return abs(self._quantiles(episodes) - target).mean()
 
     def _quantiles(self, episodes: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
         """(directions, quantiles) of episodes, each given as its projected states and its absorbed steps."""
