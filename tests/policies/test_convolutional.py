@@ -10,6 +10,7 @@ from irl_lib.algos import TRPO
 from irl_lib.envs.spaces import Space, spaces_of
 from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
+from irl_lib.nn.layers import product
 from irl_lib.nn.ops import NUMPY, TensorFlowOps
 from irl_lib.policies import LinearVF
 from irl_lib.policies.actor_critic import ActorCriticPolicy
@@ -76,8 +77,8 @@ def test_every_layout_of_the_frames_reaches_the_network_with_the_channels_last(s
 def test_both_heads_stand_on_one_trunk():
     policy = scramble(sized(ActorCriticPolicy(hidden_sizes=(3,), use_ob_rms=False)))
     p, rows = policy.params, np.array([[0.3, -1], [2, 0.5]], np.float32)
-    features, dist = np.tanh(rows @ p["trunk/0/kernel"] + p["trunk/0/bias"]), policy.dist_info(rows)
-    np.testing.assert_allclose(dist["action_dist_mu"], features @ p["policy/out/kernel"] + p["policy/out/bias"], 1e-5)
+    features, dist = np.tanh(product(rows, p["trunk/0/kernel"]) + p["trunk/0/bias"]), policy.dist_info(rows)
+    np.testing.assert_allclose(dist["action_dist_mu"], product(features, p["policy/out/kernel"]) + p["policy/out/bias"])
     np.testing.assert_allclose(dist["value"], features @ p["value/out/kernel"][:, 0] + p["value/out/bias"], rtol=1e-5)
 
 
