@@ -7,6 +7,7 @@ from typing import Any, Callable, ClassVar, Iterator, Sequence
 
 import numpy as np
 
+from irl_lib.envs.profiler import stop_mujoco_profiler
 from irl_lib.envs.source import EnvSource, take_simulator_messages
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.evaluation import check_same_spaces
@@ -91,7 +92,13 @@ class Sampler(Worker):
 
     def _open(self, agent_ids: Sequence[int], rngs: Sequence[np.random.Generator]) -> Rollout:
         kind = VectorRollout if self._source.is_vector else SeparateRollout
-        return kind(self._source, agent_ids, rngs, self._n_envs, self._timer, self.log_info)
+        rollout = kind(self._source, agent_ids, rngs, self._n_envs, self._timer, self.log_info)
+        self._after_making()
+        return rollout
+
+    def _after_making(self) -> None:
+        if self._has_own_process:  # a script may be reading the profiler's times
+            stop_mujoco_profiler()
 
     def _borrow_instance(self) -> None:
         """An instance has no spare, so any other use of it ends the episode in flight."""
@@ -131,6 +138,7 @@ class Sampler(Worker):
         """Return `job(env)`, for an environment that training does not use."""
         if self._spare is None:
             self._spare = self._timer.watch(self._source.make(), self._agent_ids[0])
+            self._after_making()
         self._borrow_instance()
         self._paused = {}
         try:

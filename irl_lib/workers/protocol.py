@@ -265,6 +265,7 @@ class Host:
             if not isinstance(message, Task):
                 self._worker = message
                 message.promise = functools.partial(_promise, self._send)
+                message._has_own_process = True
             elif message.code == Task.KILL_CODE:
                 with contextlib.suppress(Exception):
                     self._worker(message)
