@@ -30,6 +30,8 @@ _STEPS, _SECONDS = ("TotalTimesteps", "environment steps"), ("ElapsedSeconds", "
 _TASK = ("env_kwargs", "demos", "demo_options", "reward_class")
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("seed", "workers", "learner_process", "eval_every", "eval_episodes", "checkpoint_seconds")
+# The margins for a larger font would leave no room for the curves.
+_LARGEST_FONT = 20
 # Columns that get a panel where a run has them: its title, and the top of its axis if there is one.
 _SCORES = {"SuccessRate": ("Success rate", 1.0), "Nearness": ("Nearness to the demonstrations", None)}
 
@@ -201,7 +203,7 @@ def draw_run(run: Run, more: Sequence[Panel], out: PathLike | None = None) -> An
     if options:
         labels = {name: f"option {name.rpartition('_')[2]}" for name in options}
         panels.append(_lines(run, _STEPS, labels, "Each option's mean weight in training", top=1))
-    return save_figure(figure_of([*panels, *more], _name(run)), out)
+    return save_figure(figure_of([*panels, *more], _name(run), fixed_margins=True), out)
 
 
 def draw_runs(runs: Sequence[Run], out: PathLike | None = None) -> Any:
@@ -239,15 +241,20 @@ def prepare_drawing() -> None:
             importlib.import_module("matplotlib.figure")
 
 
-def figure_of(panels: Sequence[Panel], title: str, shared_legend: bool = False) -> Any:
-    """A matplotlib figure with a panel for each function, which draws on the axes that it is given."""
+def figure_of(panels: Sequence[Panel], title: str, shared_legend: bool = False, fixed_margins: bool = False) -> Any:
+    """A matplotlib figure with a panel for each function, which draws on the axes that it is given.
+
+    Fitting the margins takes as long as drawing. `fixed_margins` suit panels with only numbers at their left.
+    """
     with _matplotlib():
         from matplotlib.figure import Figure
         from matplotlib.ticker import EngFormatter
 
         across = 2 if len(panels) == 4 else min(len(panels), 3)
         down = -(-len(panels) // across)
-        figure: Any = Figure(figsize=(4.4 * across, 3.1 * down + 0.3), constrained_layout=True)
+        figure: Any = Figure(figsize=(4.4 * across, 3.1 * down + 0.3), constrained_layout=not fixed_margins)
+        if fixed_margins:
+            _set_margins(figure, across, down)
         figure.suptitle(plain_text(title))
         for index, panel in enumerate(panels):
             axes = figure.add_subplot(down, across, index + 1)
@@ -262,6 +269,23 @@ def figure_of(panels: Sequence[Panel], title: str, shared_legend: bool = False) 
     # A notebook shows a figure by itself only once pyplot has been used.
     figure._repr_png_ = functools.partial(_rendered, figure, "png")
     return figure
+
+
+def _set_margins(figure: Any, across: int, down: int) -> None:
+    """Leave room around each panel for its title, its numbers and the label below, at the user's size of font."""
+    import matplotlib
+
+    line = min(matplotlib.rcParams["font.size"], _LARGEST_FONT) / 72  # in inches
+    left, right, below, above, title = 6 * line, 1.8 * line, 3.6 * line, 2.2 * line, 2.4 * line
+    width, height = figure.get_size_inches()
+    figure.subplots_adjust(
+        left=left / width,
+        right=1 - right / width,
+        bottom=below / height,
+        top=1 - (above + title) / height,
+        wspace=(left + right) / (width / across - left - right),
+        hspace=(below + above) / ((height - title) / down - below - above),
+    )
 
 
 def _rendered(figure: Any, kind: str) -> bytes:

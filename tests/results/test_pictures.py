@@ -1,10 +1,13 @@
+import itertools
 import json
 import os
 
 import gymnasium
 import imageio.v3 as imageio
+import matplotlib
 import numpy as np
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from irl_lib import UsageError, plot
 from irl_lib.algos import OptionCritic
@@ -81,6 +84,18 @@ def test_a_model_gives_its_figure_with_success_and_nearness_and_writes_no_file(t
     assert plot([model, model]).name == "plot.png" == os.listdir()[0]
 
 
+@pytest.mark.parametrize("font, top, panels", [(10, -8e5, 2), (10, -3e-4, 4), (10, 1e9, 7), (16, -8e5, 5)])
+def test_a_runs_labels_stay_in_the_picture_and_clear_of_each_other(tmp_path, font, top, panels):
+    run = plots.Run.read(fake_run(tmp_path / "a", [0, top / 2, top], steps=(0, 5e6, 12.5e6)))
+    with matplotlib.rc_context({"font.size": font}):
+        figure = plots.draw_run(run, [plots.episode_panel(np.full((300, 2), 0.5), "Gate")] * (panels - 2))
+        renderer = FigureCanvasAgg(figure).get_renderer()
+        boxes = [part.get_tightbbox(renderer) for part in [*figure.axes, *figure.texts]]
+    assert len(boxes) == panels + 1
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
 @pytest.mark.parametrize("kind", ["png", "svg", "pdf", "eps", "jpg", "tif"])
 def test_a_picture_replaces_only_one_that_we_drew(tmp_path, kind):
     folder, out = fake_run(tmp_path / "a", [1, 2, 3]), tmp_path / f"out.{kind}"
@@ -109,7 +124,7 @@ def test_neither_jupyters_backend_nor_latex_nor_an_odd_name_keeps_a_picture_from
 
 
 def test_a_picture_that_fails_does_not_fail_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(plots, "figure_of", lambda *_: 1 / 0)
+    monkeypatch.setattr(plots, "figure_of", lambda *_, **__: 1 / 0)
     with pytest.warns(UserWarning, match="no picture. ZeroDivisionError"), small_trpo() as model:
         model.log_to(tmp_path)
         model.learn(1, progress=False)
