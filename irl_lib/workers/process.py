@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import concurrent.futures
 import contextlib
 import ctypes
 import functools
+import gc
 import multiprocessing
 import os
 import queue
@@ -130,8 +132,15 @@ def leave_signals_to_the_learner() -> None:
     forgive(sys.stderr)
 
 
+def _collect_once() -> None:
+    """The learner waits for the exit, in which Python would search all that was imported for garbage many times."""
+    gc.collect()  # a dropped environment may still hold a file to flush
+    gc.freeze()
+
+
 def _serve(connection: Any, parent: int) -> None:
     leave_signals_to_the_learner()
+    atexit.register(_collect_once)
     if sys.platform == "linux":
         # The kernel needs no GIL, which a stuck simulator may hold.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))

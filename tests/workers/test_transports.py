@@ -252,3 +252,18 @@ def test_workers_start_after_joblib_is_imported(tmp_path):
     pytest.importorskip("joblib")
     script = "import loky, joblib; from tests.toys import small_trpo; print(small_trpo(workers=1).step()[0])"
     assert python("-c", script, cwd=tmp_path).stdout == "1\n"
+
+
+def test_what_a_worker_has_dropped_is_finalised_at_its_exit(tmp_path):
+    class Diarist:
+        def __init__(self, _):
+            self.itself = self
+
+        def __del__(self):
+            (tmp_path / "notes").write_text("kept")
+
+    transport = ProcessTransport([Doer()], "Doer")
+    transport.call(do(lambda name: gc.disable() or bool(Diarist(name))))
+    assert not (tmp_path / "notes").exists()
+    transport.close()
+    assert (tmp_path / "notes").read_text() == "kept"
