@@ -66,17 +66,18 @@ def write_states(case: Case, seed: int, file: pathlib.Path) -> float:
     return float(np.mean([path["rewards"].sum() for path in paths]))
 
 
+def launch_options(*arguments: Any, checkout: pathlib.Path) -> dict[str, Any]:
+    """What `subprocess` needs to run this checkout's `irl-lib`."""
+    compileall.compile_dir(checkout / "irl_lib", quiet=1)  # as pip does, even where Python may not write bytecode
+    line = [sys.executable, "-m", "irl_lib", *map(str, arguments)]
+    return {"args": line, "cwd": checkout, "env": {**os.environ, "PYTHONPATH": str(checkout)}}
+
+
 def command(*arguments: Any, checkout: pathlib.Path = ROOT) -> tuple[str, float]:
     """Run `irl-lib`, and return its standard output and its seconds from start to exit."""
-    compileall.compile_dir(checkout / "irl_lib", quiet=1)  # as pip does, even where Python may not write bytecode
+    options = launch_options(*arguments, checkout=checkout)
     began = time.perf_counter()
-    result = subprocess.run(
-        [sys.executable, "-m", "irl_lib", *map(str, arguments)],
-        cwd=checkout,
-        env={**os.environ, "PYTHONPATH": str(checkout)},
-        capture_output=True,
-        text=True,
-    )
+    result = subprocess.run(**options, capture_output=True, text=True)
     if result.returncode:
         raise RuntimeError(result.stderr)
     return result.stdout, round(time.perf_counter() - began, 1)

@@ -7,73 +7,56 @@ python benchmarks/speed.py memory                  a run of the usual length, th
 from __future__ import annotations
 
 import argparse
+import contextlib
 import pathlib
 import subprocess
-import sys
 import tempfile
 import time
 from typing import Any
 
+from bare import Bare, take_turns
 from common import DEMOS, RESULTS, ROOT, TASKS, add_result, print_row, read_results
-from headline import CASES, EPISODES, command, write_states
+from headline import CASES, EPISODES, launch_options, write_states
 
 ENV = "Hopper-v4"
 TASK = TASKS[ENV]
-# A shared core's speed can halve from one second to the next, so a short measurement says little.
-BARE_STEPS = 100_000
-
-
-def bare(args: argparse.Namespace) -> None:
-    """A child of `rate`: `env.step` on random actions, and nothing else but the resets that it forces."""
-    import gymnasium
-    import numpy as np
-
-    env = gymnasium.make(ENV)
-    env.reset(seed=0)
-    actions = np.random.default_rng(0).uniform(-1, 1, (BARE_STEPS, 3)).astype(np.float32)
-    start = time.perf_counter()
-    for action in actions:
-        if any(env.step(action)[2:4]):
-            env.reset()
-    print(BARE_STEPS / (time.perf_counter() - start))
-
-
-def bare_rate() -> float:
-    from irl_lib.workers.transports import usable_cores
-
-    line = [sys.executable, __file__, "bare"]
-    children = [
-        subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(usable_cores())
-    ]
-    return sum(float(child.communicate()[0]) for child in children)
 
 
 def run(checkout: pathlib.Path, seed: int) -> dict[str, Any]:
     from irl_lib import load_policy
     from irl_lib.samplers import evaluate_policy
 
-    with tempfile.TemporaryDirectory() as folder:
-        states, out = pathlib.Path(folder, "states.npz"), pathlib.Path(folder, "run")
+    with contextlib.ExitStack() as stack:
+        folder = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        states, out = folder / "states.npz", folder / "run"
         write_states(CASES[ENV], seed, states)
         flags = "--method", "optiongan", "--steps", TASK.steps, "--seed", seed
-        _, seconds = command("imitate", ENV, "--demos", states, "--out", out, *flags, checkout=checkout)
-        return {"seconds": seconds, "return": round(evaluate_policy(load_policy(out), ENV, EPISODES)["mean_return"])}
+        options = launch_options("imitate", ENV, "--demos", states, "--out", out, *flags, checkout=checkout)
+        bares = [stack.enter_context(contextlib.closing(Bare(ENV, profiler))) for profiler in (True, False)]
+        began = time.perf_counter()
+        process = subprocess.Popen(**options, stdout=subprocess.DEVNULL, start_new_session=True)
+        stack.callback(process.kill)
+        paused, (bare, unprofiled) = take_turns(process, bares)
+        seconds = time.perf_counter() - began - paused
+        if process.returncode:
+            raise RuntimeError(f"The run ended with status {process.returncode}.")
+        mean_return = evaluate_policy(load_policy(out), ENV, EPISODES)["mean_return"]
+    figures = {"return": mean_return, "bare": bare, "unprofiled": unprofiled}
+    return {"seconds": round(seconds, 1), **{name: round(value) for name, value in figures.items()}}
 
 
 def rate(args: argparse.Namespace) -> None:
-    checkouts, after = {"this": ROOT, **({"release": args.release.resolve()} if args.release else {})}, None
+    checkouts = {"this": ROOT, **({"release": args.release.resolve()} if args.release else {})}
     for seed in args.seeds:
         for who, checkout in checkouts.items():
             if not any((row["who"], row["seed"]) == (who, seed) for row in read_results(args.results)):
-                before = after or bare_rate()
-                result, after = run(checkout, seed), bare_rate()
-                add_result(args.results, {"who": who, "seed": seed, **result, "bare": [round(before), round(after)]})
-    print_row("Version", "Seed", "Return", "Seconds", "Steps per second", "Bare", "Share of bare")
-    print_row(*["---"] * 7)
+                add_result(args.results, {"who": who, "seed": seed, **run(checkout, seed)})
+    print_row("Version", "Seed", "Return", "Seconds", "Steps per second", "Bare", "Share", "Without the profiler")
+    print_row(*["---"] * 8)
     for row in sorted(read_results(args.results), key=lambda row: (row["who"] != "this", row["seed"])):
-        ours, usual = TASK.steps / row["seconds"], sum(row["bare"]) / 2
-        rates = f"{ours:,.0f}", f"{usual:,.0f}", f"{ours / usual:.0%}"
-        print_row(row["who"], row["seed"], row["return"], row["seconds"], *rates)
+        ours = TASK.steps / row["seconds"]
+        shares = (f"{ours / row[name]:.1%}" for name in ("bare", "unprofiled"))
+        print_row(row["who"], row["seed"], row["return"], row["seconds"], f"{ours:,.0f}", f"{row['bare']:,}", *shares)
 
 
 def memory(args: argparse.Namespace) -> None:
@@ -97,7 +80,7 @@ def memory(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (rate, memory, bare)}
+    jobs = {job.__name__: job for job in (rate, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
