@@ -15,49 +15,43 @@ class Recording:
     """Gives bit for bit what `function(*inputs)` gives, for inputs of the examples' shapes and types.
 
     The function returns a dict of arrays. Whatever else it reads, such as weights, counts as constant, and whatever
-    it computes from constants alone is computed once. For a small network, that leaves half of the time.
+    it computes from constants alone is computed once. Each call writes into the array that it gave the first time, so
+    views need no call at all. For a small network, that leaves about half of the time.
     """
 
     def __init__(self, function: Callable[..., Arrays], *examples: np.ndarray) -> None:
-        #: The inputs, the constants, and a place for the result of each call.
-        self._values: list[Any] = [None] * len(examples)
-        self._calls: list[tuple[int, Callable[..., Any], Callable[[list[Any]], Any]]] = []
-        outputs = function(*(Recorded(self, place, example) for place, example in enumerate(examples)))
-        self._outputs = {name: self._place_of(output) for name, output in outputs.items()}
+        self._inputs = [example.copy() for example in examples]
+        self._calls: list[Callable[[], Any]] = []
+        outputs = function(*(Recorded(self, each) for each in self._inputs))
+        self._outputs = {name: _array_of(output) for name, output in outputs.items()}
 
     def __call__(self, *inputs: np.ndarray) -> Arrays:
-        values = self._values.copy()
-        values[: len(inputs)] = inputs
-        for place, function, arguments in self._calls:
-            values[place] = function(*arguments(values))
-        return {name: values[place] for name, place in self._outputs.items()}
+        for array, given in zip(self._inputs, inputs):
+            array[...] = given
+        for call in self._calls:
+            call()
+        return {name: array.copy() for name, array in self._outputs.items()}
 
-    def note(self, function: Callable[..., Any], arguments: Sequence[Any], **keywords: Any) -> Recorded:
-        """Make a call on the examples, and add it to the recording."""
-        function = functools.partial(function, **keywords) if keywords else function
-        first, *others = map(self._place_of, arguments)
-        # For a single place, `itemgetter` would give no sequence.
-        pick = operator.itemgetter(first, *others) if others else operator.itemgetter(slice(first, first + 1))
-        place = self._place_of(None)
-        self._calls.append((place, function, pick))
-        return Recorded(self, place, function(*map(_example_of, arguments)))
-
-    def _place_of(self, value: Any) -> int:
-        if isinstance(value, Recorded):
-            return value.place
-        self._values.append(value)
-        return len(self._values) - 1
+    def note(self, function: Callable[..., Any], arguments: Sequence[Any], takes_out: bool = False) -> Recorded:
+        """Make a call, and add it to the recording. `takes_out` says that the function has NumPy's argument `out`."""
+        arrays = list(map(_array_of, arguments))
+        result = np.asarray(function(*arrays))
+        if takes_out:
+            self._calls.append(functools.partial(function, *arrays, out=result))
+        elif not np.may_share_memory(result, arrays[0]):
+            self._calls.append(lambda: np.copyto(result, function(*arrays)))
+        return Recorded(self, result)
 
 
 class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     """An array that depends on the inputs of a `Recording`. What it lacks cannot be recorded."""
 
-    def __init__(self, recording: Recording, place: int, example: np.ndarray) -> None:
-        self._recording, self.place, self.example = recording, place, example
-        self.shape, self.dtype, self.ndim = example.shape, example.dtype, example.ndim
+    def __init__(self, recording: Recording, array: np.ndarray) -> None:
+        self._recording, self.array = recording, array
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
 
     def __len__(self) -> int:
-        return len(self.example)
+        return len(self.array)
 
     def __bool__(self) -> bool:
         raise TypeError("A recording cannot branch on its inputs.")
@@ -70,10 +64,10 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             return NotImplemented
         if ufunc.signature is None:
             # NumPy is quickest where all operands have the same shape.
-            examples = list(map(_example_of, inputs))
-            shape, dtype = np.broadcast(*examples, 0).shape, np.result_type(*examples)
+            arrays = list(map(_array_of, inputs))
+            shape, dtype = np.broadcast(*arrays, 0).shape, np.result_type(*arrays)
             inputs = tuple(each if isinstance(each, Recorded) else np.full(shape, each, dtype) for each in inputs)
-        return self._recording.note(ufunc, inputs)
+        return self._recording.note(ufunc, inputs, takes_out=True)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, keywords: Any) -> Any:
         if function is np.where:
@@ -96,11 +90,14 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         return self._recording.note(np.ndarray.argmax, (self, axis))
 
     def sum(self, axis: int | None, keepdims: bool = False) -> Recorded:
-        return self._recording.note(np.add.reduce, (self, axis), keepdims=keepdims)
+        return self._reduce(np.add, axis, keepdims)
 
     def max(self, axis: int | None, keepdims: bool = False) -> Recorded:
-        return self._recording.note(np.maximum.reduce, (self, axis), keepdims=keepdims)
+        return self._reduce(np.maximum, axis, keepdims)
+
+    def _reduce(self, ufunc: np.ufunc, axis: int | None, keepdims: bool) -> Recorded:
+        return self._recording.note(functools.partial(ufunc.reduce, keepdims=keepdims), (self, axis), takes_out=True)
 
 
-def _example_of(value: Any) -> Any:
-    return value.example if isinstance(value, Recorded) else value
+def _array_of(value: Any) -> Any:
+    return value.array if isinstance(value, Recorded) else value
