@@ -5,6 +5,7 @@ Arithmetic, `@` and slicing work on both as they are.
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Dict, Sequence
 
 import numpy as np
@@ -17,6 +18,18 @@ Arrays = Dict[str, Array]
 ACTIVATIONS = ("tanh", "relu", "elu", "sigmoid", "softplus")
 # The windows of a convolution take several times the memory of the images, so only this many are done at once.
 _CONVOLUTION_ROWS = 1024
+# From eight values on, NumPy adds in another order.
+_SHORT_AXIS, _MANY_ROWS = 7, 500
+
+
+def _is_short(x: Array, axis: int | None) -> bool:
+    """Whether this axis, like that of the options, is so short that going by its slices beats NumPy's loop per row."""
+    is_batch = isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.ndim > 1 and len(x) >= _MANY_ROWS
+    return is_batch and axis is not None and 1 < x.shape[axis] <= _SHORT_AXIS
+
+
+def _max(x: Array, axis: int) -> Array:
+    return functools.reduce(np.maximum, np.moveaxis(x, axis, 0)) if _is_short(x, axis) else x.max(axis=axis)
 
 
 class Ops:
@@ -42,15 +55,15 @@ class Ops:
         return np.exp(-np.logaddexp(-x, 0))
 
     def softmax(self, x: Array) -> Array:
-        weights = np.exp(x - x.max(axis=-1, keepdims=True))
-        return weights / weights.sum(axis=-1, keepdims=True)
+        weights = np.exp(x - _max(x, -1)[..., None])
+        return weights / self.sum(weights, -1)[..., None]
 
     def log_softmax(self, x: Array) -> Array:
-        shifted = x - x.max(axis=-1, keepdims=True)
-        return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+        shifted = x - _max(x, -1)[..., None]
+        return shifted - np.log(self.sum(np.exp(shifted), -1)[..., None])
 
     def sum(self, x: Array, axis: int | None = None) -> Array:
-        return x.sum(axis=axis)
+        return functools.reduce(np.add, np.moveaxis(x, axis or 0, 0)) if _is_short(x, axis) else x.sum(axis=axis)
 
     def mean(self, x: Array, axis: int | None = None) -> Array:
         return x.mean(axis=axis)

@@ -103,3 +103,13 @@ def test_a_graph_may_return_its_input_and_one_tensor_twice_and_later_takes_whole
 def test_a_few_rows_pass_through_a_stack_of_kernels():
     x, kernels = RNG.normal(size=(5, 4)), RNG.normal(size=(5, 4, 3))
     np.testing.assert_allclose(product(x, kernels), np.einsum("ri,kio->kro", x, kernels))
+
+
+@pytest.mark.parametrize("shape, axis", [((600, 2), 1), ((600, 7), -1), ((600, 3, 4), 1), ((600, 3), 0), ((600, 1), 1)])
+def test_sums_and_softmaxes_of_many_rows_are_those_of_few(shape, axis):
+    x = np.random.default_rng(0).normal(0, 30, shape).astype("f")
+    before = x.copy()
+    np.testing.assert_allclose(NUMPY.sum(x, axis), x.sum(axis), rtol=1e-6, atol=1e-4)
+    for function in (NUMPY.softmax, NUMPY.log_softmax):
+        np.testing.assert_allclose(function(x), np.concatenate([function(x[:300]), function(x[300:])]), atol=1e-5)
+    assert np.array_equal(x, before) and NUMPY.sum(x > 0, axis).dtype.kind == "i"
