@@ -202,7 +202,13 @@ def _session(graph: Any, device: str, side_by_side: int, within: int) -> Any:
     if side_by_side > 1:
         threads.update(inter_op_parallelism_threads=side_by_side, use_per_session_threads=True)
     if device == "cpu":
-        return tf.Session(graph=graph, config=tf.ConfigProto(**threads, device_count={"GPU": 0}))
+        config = tf.ConfigProto(**threads, device_count={"GPU": 0})
+        rewriting = config.graph_options.rewrite_options
+        rewriting.meta_optimizer_iterations = rewriting.ONE  # a second round delays the start, and gains nothing
+        rewriting.memory_optimization = rewriting.NO_MEM_OPT
+        if hasattr(rewriting, "disable_tfg_optimizer"):
+            rewriting.disable_tfg_optimizer = True
+        return tf.Session(graph=graph, config=config)
     # Some operations have no GPU kernel, and a small network should not claim all of a GPU's memory.
     config = tf.ConfigProto(**threads, allow_soft_placement=True, gpu_options=tf.GPUOptions(allow_growth=True))
     session = tf.Session(graph=graph, config=config)
