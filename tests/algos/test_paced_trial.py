@@ -44,8 +44,9 @@ def close(samplers, policy):
 
 
 @pytest.mark.filterwarnings("ignore:Sampler 0")
+@pytest.mark.parametrize("finish", [False, True])
 @pytest.mark.parametrize("disturb", [None, other_job, kill, close])
-def test_a_trial_in_pieces_has_the_verdict_of_one_at_once_whatever_comes_between_them(disturb, at_once):
+def test_a_trial_in_pieces_has_the_verdict_of_one_at_once_whatever_comes_between_them(disturb, finish, at_once):
     with imitator() as model:
         judge, policy, samplers = model._keeper.judge, model.algo.policy, model.algo.samplers
         weights = policy.get_param_values()
@@ -54,7 +55,7 @@ def test_a_trial_in_pieces_has_the_verdict_of_one_at_once_whatever_comes_between
         assert [trial.advance(7) for _ in range(3)] == [None] * 3 and judge.steps == 14
         if disturb:
             disturb(samplers, policy)
-        while trial.advance(7) is None:
+        while (trial.finish() if finish else trial.advance(7)) is None:
             pass
     assert (judge.nearness, judge.kept_return) == (at_once.nearness, at_once.kept_return)
     assert judge.steps > at_once.steps if disturb else judge.steps == at_once.steps

@@ -180,7 +180,7 @@ class Judge:
         if hurry and self._goal(len(traces)) < score and self._may_win(0, score):
             self._leader_state, self._leader_score, self._leader_traces = _state_of(policy), score, traces
             return score
-        return self._play_out(policy, self._look_on(policy, traces, steady))
+        return self.play_out(policy, self._look_on(policy, traces, steady))
 
     def _first_looks_suffice(self, traces: list[Trace]) -> bool:
         """Whether to believe that the leader is the better one. Where episodes end wrongly, it may have been lucky."""
@@ -208,8 +208,8 @@ class Judge:
             self._looks = [len(traces), *self._plan_looks(min([self._nearness.usual_length, *cut]))[1:]]
         return score
 
-    def _play_out(self, policy: Policy, trial: Trial) -> float:
-        traces: Any = None
+    def play_out(self, policy: Policy, trial: Trial, traces: Any = None) -> float:
+        """Take a trial to its verdict. One that has begun needs the `traces` that it has last asked for."""
         while True:
             try:
                 start, stop = trial.send(traces)
@@ -223,7 +223,7 @@ class Judge:
         if state:
             leader = policy_with(like, state)
             traces = self._leader_traces or self._play(leader, 0, self._looks[0])
-            self._play_out(leader, self._look_on(leader, traces))
+            self.play_out(leader, self._look_on(leader, traces))
 
     def grow_wary(self, like: Policy) -> None:
         """From now on the run may end with a policy that is short of the goal, so check those for luck too.

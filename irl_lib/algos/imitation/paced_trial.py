@@ -6,6 +6,7 @@ import copy
 import uuid
 
 from irl_lib.algos.imitation.judge import Judge
+from irl_lib.algos.imitation.nearness import Trace
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.pool import SamplerPool
 from irl_lib.workers.tasks import SamplingTask
@@ -28,21 +29,31 @@ class PacedTrial:
 
     def advance(self, steps: int | None) -> float | None:
         """Take in the last piece. Returns the nearness if that was all, and else starts a piece of so many steps."""
-        # There is no result if the samplers were closed meanwhile. New ones begin the look again.
-        for taken, traces in self._samplers.collect_jobs() if self._piece_under_way else ():
-            self._judge.steps += taken
-            try:
-                if traces is not None:
-                    self._start_look(self._trial.send(traces))
-            except StopIteration as end:
-                return float(end.value)
-        self._samplers.submit_side_tasks(self._policy, [SamplingTask("advance_job", {**self._look, "steps": steps})])
-        self._piece_under_way = True
+        traces = self._take_piece()
+        try:
+            if traces is not None:
+                self._start_look(self._trial.send(traces))
+        except StopIteration as end:
+            return float(end.value)
+        self._start_piece(steps)
         return None
 
     def finish(self) -> float:
-        """Play the rest now, and return the nearness."""
-        while True:
-            nearness = self.advance(None)
-            if nearness is not None:
-                return nearness
+        """Play the rest now, any further looks on all the samplers, and return the nearness."""
+        traces = self._take_piece()
+        while traces is None:
+            self._start_piece(None)
+            traces = self._take_piece()
+        return self._judge.play_out(self._policy, self._trial, traces)
+
+    def _start_piece(self, steps: int | None) -> None:
+        self._samplers.submit_side_tasks(self._policy, [SamplingTask("advance_job", {**self._look, "steps": steps})])
+        self._piece_under_way = True
+
+    def _take_piece(self) -> list[Trace] | None:
+        """The traces of the look, if the last piece has ended it."""
+        # There is no result if the samplers were closed meanwhile. New ones begin the look again.
+        results = self._samplers.collect_jobs() if self._piece_under_way else []
+        taken, traces = results[0] if results else (0, None)
+        self._judge.steps += taken
+        return traces
