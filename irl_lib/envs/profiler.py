@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
+from typing import Any
 
 
 def stop_mujoco_profiler() -> None:
@@ -13,8 +14,8 @@ def stop_mujoco_profiler() -> None:
     Recent bindings read the clock hundreds of times for one step of a small robot, to fill `MjData.timer`.
     Some start again with each new `MjData`, so call this after making environments. A user's own clock stays.
     """
-    mujoco = sys.modules.get("mujoco")
-    if mujoco is None or mujoco.get_mjcb_time() is not None:
+    mujoco: Any = sys.modules.get("mujoco")
+    if not hasattr(mujoco, "get_mjcb_time") or mujoco.get_mjcb_time() is not None:
         return
     # `set_mjcb_time(None)` only restores the default clock. The C variable is public, and null means no profiler.
     bindings = ctypes.CDLL(sys.modules[mujoco.set_mjcb_time.__module__].__file__)

@@ -203,8 +203,9 @@ def _session(graph: Any, device: str, side_by_side: int, within: int) -> Any:
         threads.update(inter_op_parallelism_threads=side_by_side, use_per_session_threads=True)
     if device == "cpu":
         config = tf.ConfigProto(**threads, device_count={"GPU": 0})
+        # The passes that are left out here delay the first update, and make these graphs no quicker.
         rewriting = config.graph_options.rewrite_options
-        rewriting.meta_optimizer_iterations = rewriting.ONE  # a second round delays the start, and gains nothing
+        rewriting.meta_optimizer_iterations = rewriting.ONE
         rewriting.memory_optimization = rewriting.NO_MEM_OPT
         if hasattr(rewriting, "disable_tfg_optimizer"):
             rewriting.disable_tfg_optimizer = True

@@ -76,7 +76,7 @@ class Worker:
     other_names: ClassVar[dict[str, dict[str, str]]] = {}
     #: The codes that put no answer on a queue. Nor does a method that returns None.
     unanswered: ClassVar[tuple[str, ...]] = (Task.KILL_CODE, Task.PUT_PARAMS_CODE, Task.SET_EXTERNAL_POLICY_VALUES)
-    #: Whether a transport has given it a process in which the user's script does not run.
+    #: Whether a transport has given it a process that does nothing else.
     _has_own_process = False
 
     @classmethod
