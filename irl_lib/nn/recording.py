@@ -89,14 +89,11 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     def argmax(self, axis: int) -> Recorded:
         return self._recording.note(np.ndarray.argmax, (self, axis))
 
-    def sum(self, axis: int | None, keepdims: bool = False) -> Recorded:
-        return self._reduce(np.add, axis, keepdims)
+    def sum(self, axis: int | None) -> Recorded:
+        return self._recording.note(np.add.reduce, (self, axis), takes_out=True)
 
-    def max(self, axis: int | None, keepdims: bool = False) -> Recorded:
-        return self._reduce(np.maximum, axis, keepdims)
-
-    def _reduce(self, ufunc: np.ufunc, axis: int | None, keepdims: bool) -> Recorded:
-        return self._recording.note(functools.partial(ufunc.reduce, keepdims=keepdims), (self, axis), takes_out=True)
+    def max(self, axis: int | None) -> Recorded:
+        return self._recording.note(np.maximum.reduce, (self, axis), takes_out=True)
 
 
 def _array_of(value: Any) -> Any:
