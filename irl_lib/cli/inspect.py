@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.demos.describe import describe
-    from irl_lib.demos.tree import UnknownLayout
+    from irl_lib.demos.readers.tree import UnknownLayout
 
     if args.env_kwargs and not args.env:
         raise UsageError("--env-kwargs needs --env.")
@@ -64,8 +64,8 @@ def _spaces(env: str, env_kwargs: dict[str, Any] | None) -> Any:
 
 
 def _check(paths: list[dict[str, Any]], spaces: Any) -> list[str]:
-    from irl_lib.demos.checks import check_against
-    from irl_lib.demos.transitions import to_transitions
+    from irl_lib.demos.checking.checks import check_against
+    from irl_lib.demos.checking.transitions import to_transitions
 
     notes = []
     for has_actions in (True, False):
@@ -77,7 +77,7 @@ def _check(paths: list[dict[str, Any]], spaces: Any) -> list[str]:
 
 def _print_trees(names: list[str], as_json: bool) -> None:
     """For a folder, that of its first file."""
-    from irl_lib.demos.files import outline_of
+    from irl_lib.demos.episodes.files import outline_of
 
     outlines = [outline_of(name) for name in names]
     if as_json:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from irl_lib.demos.checks import check_split
-from irl_lib.demos.layouts import find_paths
+from irl_lib.demos.episodes.doubts import check_split
+from irl_lib.demos.episodes.layouts import find_paths
 from irl_lib.demos.paths import Path, naming
-from irl_lib.demos.reading import Reading
+from irl_lib.demos.readers.reading import Reading
 from irl_lib.demos.selection import positive
 
 

@@ -8,10 +8,10 @@ from typing import Any, Iterable
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.checks import check_split
-from irl_lib.demos.choice import Choice
+from irl_lib.demos.episodes.doubts import check_split
 from irl_lib.demos.paths import Path, naming
-from irl_lib.demos.reading import Reading
+from irl_lib.demos.readers.choice import Choice
+from irl_lib.demos.readers.reading import Reading
 from irl_lib.demos.selection import cut, pick, pick_columns, positive, thin
 from irl_lib.errors import DemonstrationError
 
@@ -54,7 +54,7 @@ def load_expert_rollouts(
         DemonstrationError: with the file and the cause.
     """
     # The readers bring zipfile and csv with them, which those who only train should not wait for.
-    from irl_lib.demos.files import read_paths
+    from irl_lib.demos.episodes.files import read_paths
 
     max_traj_len = positive(max_traj_len, "max_traj_len")
     num_expert_rollouts = positive(num_expert_rollouts, "num_expert_rollouts")

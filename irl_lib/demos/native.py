@@ -11,7 +11,7 @@ from typing import Any, Iterable, Iterator, Mapping
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.layouts import check_paths, to_paths
+from irl_lib.demos.episodes.layouts import check_paths, to_paths
 from irl_lib.demos.paths import STEP_FIELDS, Path, is_consecutive
 from irl_lib.errors import DemonstrationError
 

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.layouts import to_paths
+from irl_lib.demos.episodes.layouts import to_paths
 from irl_lib.demos.paths import Path, naming
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.source import EnvSource

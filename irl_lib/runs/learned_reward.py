@@ -10,7 +10,7 @@ from typing import Any, Callable, NamedTuple
 import gymnasium
 import numpy as np
 
-from irl_lib.demos.features import Features
+from irl_lib.demos.checking.features import Features
 from irl_lib.discriminators.base import Discriminator, absorbed_steps, row_names
 from irl_lib.envs.spaces import Space
 from irl_lib.errors import UsageError

@@ -11,8 +11,8 @@ from typing import Any, Sequence, overload
 
 import numpy as np
 
+from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.demos.native import from_groups
-from irl_lib.demos.transitions import to_transitions
 from irl_lib.discriminators import Discriminator
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError

@@ -10,10 +10,10 @@ from typing import Any, Sequence
 import numpy as np
 
 from irl_lib.demos import bundled_demonstrations, load_expert_rollouts
-from irl_lib.demos.features import Features
-from irl_lib.demos.layouts import check_paths
+from irl_lib.demos.checking.features import Features
+from irl_lib.demos.checking.transitions import Transitions
+from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.demos.native import from_groups
-from irl_lib.demos.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, row_names
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError

@@ -6,8 +6,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from irl_lib import DemonstrationError, UsageError, fit_reward, load, load_reward
 from irl_lib.algos import AIRL, FixedReward
-from irl_lib.demos.features import Features
-from irl_lib.demos.layouts import check_paths
+from irl_lib.demos.checking.features import Features
+from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.envs.spaces import Space, Spaces
 from tests.toys import POINT, SMALL, Point, point_experts, small_imitator
 

@@ -7,7 +7,7 @@ from irl_lib.algos.imitation import keeper
 from irl_lib.algos.imitation.headway import Headway
 from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.nearness import Nearness, finished_episodes
-from irl_lib.demos.transitions import to_transitions
+from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.state import restore, snapshot
 from tests.toys import POINT, Point, point_experts, small_imitator
 

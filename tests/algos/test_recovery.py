@@ -7,7 +7,7 @@ from irl_lib.algos.imitation import inverse_model
 from irl_lib.algos.imitation.inverse_model import InverseModel
 from irl_lib.algos.imitation.recovery import labels_from, recovery_jobs
 from irl_lib.demos import record_rollouts
-from irl_lib.demos.transitions import to_transitions
+from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.envs.resets import find_state_setter
 from irl_lib.envs.source import EnvSource
 from irl_lib.samplers.random_agent import random_actions

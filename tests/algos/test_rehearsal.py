@@ -12,7 +12,7 @@ from irl_lib.algos.imitation.outlook import Outlook
 from irl_lib.algos.imitation.rehearsal import Rehearsal, can_rehearse
 from irl_lib.algos.imitation.tracking import Tracker
 from irl_lib.demos import record_rollouts
-from irl_lib.demos.transitions import to_transitions
+from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.envs.source import EnvSource
 from irl_lib.nn.ops import NUMPY
 from irl_lib.optim.adam import MinibatchAdam

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from irl_lib.demos import load_expert_rollouts
+from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.demos.describe import describe
-from irl_lib.demos.transitions import to_transitions
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import DemonstrationError
 

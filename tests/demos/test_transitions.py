@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from irl_lib.demos.transitions import to_transitions
+from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.envs.spaces import Space, Spaces
 from irl_lib.errors import DemonstrationError
 from tests.toys import POINT

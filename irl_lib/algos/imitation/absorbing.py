@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from irl_lib.demos.endings import early_ends, ended_early, expert_finishes
-from irl_lib.demos.features import Features
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.endings import early_ends, ended_early, expert_finishes
+from irl_lib.demos.checking.features import Features
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, absorbed_steps, transition_rows
 from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path, concatenate

@@ -17,7 +17,7 @@ from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.scoring import Scoring
 from irl_lib.algos.imitation.warm_start import WarmStart
 from irl_lib.algos.rl.trpo import TRPO
-from irl_lib.demos.features import features_setting
+from irl_lib.demos.checking.features import features_setting
 from irl_lib.discriminators.base import Discriminator, row_names, transition_rows
 from irl_lib.discriminators.convolutional import FOR_IMAGES
 from irl_lib.discriminators.mlp import MLPDiscriminator

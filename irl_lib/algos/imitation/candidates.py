@@ -10,7 +10,7 @@ import numpy as np
 
 from irl_lib.algos.imitation.fitting import Descent, tie_options
 from irl_lib.algos.imitation.labels import Labels, Units, huber, miss, one_hot, room
-from irl_lib.demos.spread import deviations
+from irl_lib.demos.checking.spread import deviations
 from irl_lib.nn.ops import Array, Arrays, TensorFlowOps
 from irl_lib.policies.base import Policy
 from irl_lib.policies.distributions import MU

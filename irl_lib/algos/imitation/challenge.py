@@ -11,7 +11,7 @@ import numpy as np
 
 from irl_lib.algos.imitation.nearness import Nearness
 from irl_lib.algos.rl.trpo import TRPO
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.discriminators.base import replace_rewards
 from irl_lib.envs.source import EnvSource
 from irl_lib.runs.learned_reward import LearnedReward

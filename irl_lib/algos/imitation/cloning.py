@@ -10,7 +10,7 @@ from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.fitting import tie_options
 from irl_lib.algos.imitation.labels import Units, finite_bounds
 from irl_lib.algos.rl.memory import Windows
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.optim.adam import MinibatchAdam, shuffled_minibatches

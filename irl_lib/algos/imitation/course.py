@@ -6,7 +6,7 @@ import numpy as np
 
 from irl_lib.algos.imitation.exploring import MOST_EXPERT_ROWS
 from irl_lib.algos.imitation.forward_model import ForwardModel, stretches
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.nn.ops import Array, Arrays
 
 _LANDMARKS = 1000

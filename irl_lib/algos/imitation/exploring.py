@@ -8,8 +8,8 @@ from typing import Callable, Sequence
 import numpy as np
 
 from irl_lib.algos.imitation.labels import Units
-from irl_lib.demos.spread import deviations
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.spread import deviations
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.resets import StateSetter
 from irl_lib.envs.spaces import Space, as_rows

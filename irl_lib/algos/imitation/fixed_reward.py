@@ -11,7 +11,7 @@ from irl_lib.algos.core.reward_source import RewardSource, Scorer
 from irl_lib.algos.core.trainer import Trainer
 from irl_lib.algos.imitation.ranking import reward_to_train_on
 from irl_lib.algos.rl.trpo import TRPO
-from irl_lib.demos.features import Features, features_setting
+from irl_lib.demos.checking.features import Features, features_setting
 from irl_lib.discriminators.base import Discriminator, replace_rewards
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError

@@ -7,8 +7,8 @@ import numpy as np
 from irl_lib.algos.imitation.exploring import Explorer
 from irl_lib.algos.imitation.fitting import Descent
 from irl_lib.algos.imitation.labels import huber
-from irl_lib.demos.spread import deviations, excess
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.spread import deviations, excess
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.nn.layers import dense, hidden, init_mlp
 from irl_lib.nn.ops import Array, Arrays, Ops, TensorFlowOps
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irl_lib.algos.core.algorithm import Algorithm
-from irl_lib.demos.features import Features
+from irl_lib.demos.checking.features import Features
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.nn.ops import NUMPY
 from irl_lib.nn.options import Gate

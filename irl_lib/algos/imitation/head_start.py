@@ -15,7 +15,7 @@ from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.labels import Labels
 from irl_lib.algos.imitation.recovery import LEAST_FITTED_SHARE, labels_from, recovery_jobs
 from irl_lib.algos.imitation.rehearsal import Rehearsal, can_rehearse
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.resets import Reading, StateSetter, find_state_setter
 from irl_lib.nn.backend import tensorflow

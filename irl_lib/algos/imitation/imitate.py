@@ -17,9 +17,9 @@ from irl_lib.algos.imitation.imitator import MOST_STEPS
 from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.methods import OptionGAN
 from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
-from irl_lib.demos.endings import finished_episodes
+from irl_lib.demos.checking.endings import finished_episodes
+from irl_lib.demos.checking.transitions import Transitions, to_transitions
 from irl_lib.demos.load import load_expert_rollouts
-from irl_lib.demos.transitions import Transitions, to_transitions
 from irl_lib.errors import DemonstrationError
 from irl_lib.logger import PathLike, Row
 from irl_lib.nn.ops import Arrays

@@ -18,10 +18,10 @@ from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.keeper import Keeper
 from irl_lib.algos.imitation.nearness import Nearness
 from irl_lib.algos.imitation.supervised import Supervised
-from irl_lib.demos.checks import check_against
-from irl_lib.demos.features import Features
-from irl_lib.demos.layouts import check_paths
-from irl_lib.demos.transitions import Transitions, to_transitions
+from irl_lib.demos.checking.checks import check_against
+from irl_lib.demos.checking.features import Features
+from irl_lib.demos.checking.transitions import Transitions, to_transitions
+from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.errors import UsageError
 from irl_lib.logger import Row
 from irl_lib.policies.base import Policy

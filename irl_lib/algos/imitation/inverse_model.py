@@ -10,7 +10,7 @@ from irl_lib.algos.imitation.exploring import COLUMNS, MOST_EXPERT_ROWS, WIDEST_
 from irl_lib.algos.imitation.exploring import explore as explore  # an earlier release had it here
 from irl_lib.algos.imitation.fitting import Descent
 from irl_lib.algos.imitation.labels import Labels, huber, miss, one_hot, room, snapped
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.spaces import Space
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import NUMPY, Array, Arrays, TensorFlowOps

@@ -6,9 +6,9 @@ from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.demos.endings import finished_episodes
-from irl_lib.demos.spread import CLIP, deviations, excess, states_by_episode
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.endings import finished_episodes
+from irl_lib.demos.checking.spread import CLIP, deviations, excess, states_by_episode
+from irl_lib.demos.checking.transitions import Transitions
 
 _DIRECTIONS = 64
 _QUANTILES = 500

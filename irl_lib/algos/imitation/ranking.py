@@ -11,8 +11,8 @@ from typing import Any, Sequence
 import numpy as np
 
 from irl_lib.algos.imitation.challenge import challenger_paths, grade_of
-from irl_lib.demos.endings import ended_early, finished_episodes
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.endings import ended_early, finished_episodes
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, transition_rows
 from irl_lib.discriminators.ranked import RankedReward
 from irl_lib.envs.source import EnvSource

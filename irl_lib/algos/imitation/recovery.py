@@ -8,7 +8,7 @@ from typing import Callable, NamedTuple, Sequence
 import numpy as np
 
 from irl_lib.algos.imitation.labels import Labels, Units, snapped
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.resets import StateSetter
 from irl_lib.envs.spaces import Space, as_rows

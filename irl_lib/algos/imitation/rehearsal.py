@@ -9,7 +9,7 @@ from irl_lib.algos.imitation.forward_model import ForwardModel
 from irl_lib.algos.imitation.judge import Judge, RunJobs
 from irl_lib.algos.imitation.rounds import Rounds
 from irl_lib.algos.imitation.tracking import Tracker
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.resets import StateSetter
 from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy, policy_with

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from irl_lib.algos.imitation.absorbing import AbsorbingStates
-from irl_lib.demos.features import Features
+from irl_lib.demos.checking.features import Features
 from irl_lib.discriminators.base import Discriminator, process_samples_with_reward_extractor
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.paths import Path, concatenate

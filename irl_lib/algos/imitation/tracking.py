@@ -12,7 +12,7 @@ from irl_lib.algos.imitation.fitting import Descent, tie_options
 from irl_lib.algos.imitation.forward_model import ForwardModel
 from irl_lib.algos.imitation.labels import finite_bounds, huber
 from irl_lib.algos.imitation.outlook import Outlook
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.policies.base import Policy

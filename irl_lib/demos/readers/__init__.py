@@ -1,1 +1,1 @@
-"""One reader for each container. Each returns a tree, as `tree.py` says, and `layouts` finds the episodes in it."""
+"""Reading a container. Each reader returns a tree, as `tree.py` says, in which `demos.episodes` finds the episodes."""

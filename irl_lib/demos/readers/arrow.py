@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.fields import FLAGS, find_fields
 from irl_lib.demos.limits import check_size
-from irl_lib.demos.tree import Lazy
+from irl_lib.demos.readers.fields import FLAGS, find_fields
+from irl_lib.demos.readers.tree import Lazy
 from irl_lib.errors import DemonstrationError
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = SIGNATURES = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")

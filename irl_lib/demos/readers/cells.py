@@ -7,8 +7,8 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from irl_lib.demos.fields import FLAGS
-from irl_lib.demos.reading import Reading
+from irl_lib.demos.readers.fields import FLAGS
+from irl_lib.demos.readers.reading import Reading
 from irl_lib.errors import DemonstrationError
 
 _GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")

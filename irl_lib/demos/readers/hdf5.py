@@ -11,7 +11,7 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.limits import Allowance, check_depth, count_values
-from irl_lib.demos.tree import Lazy
+from irl_lib.demos.readers.tree import Lazy
 from irl_lib.errors import DemonstrationError
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"

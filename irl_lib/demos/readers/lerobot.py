@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.fields import listing, natural_order
 from irl_lib.demos.limits import MAX_BYTES, check_size, count_values
 from irl_lib.demos.readers import arrow
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Episodes, Lazy
+from irl_lib.demos.readers.fields import listing, natural_order
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Episodes, Lazy
 from irl_lib.errors import DemonstrationError
 
 

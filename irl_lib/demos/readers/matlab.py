@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.fields import find_fields
 from irl_lib.demos.limits import check_depth, check_size, count_values
-from irl_lib.demos.tree import Lazy
+from irl_lib.demos.readers.fields import find_fields
+from irl_lib.demos.readers.tree import Lazy
 
 
 def read(filepath: str) -> Any:

@@ -11,9 +11,9 @@ from typing import Any, Iterator, Mapping
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.fields import natural_order
 from irl_lib.demos.readers import arrow, hdf5
-from irl_lib.demos.tree import Episodes
+from irl_lib.demos.readers.fields import natural_order
+from irl_lib.demos.readers.tree import Episodes
 from irl_lib.errors import DemonstrationError
 
 _HDF5 = "main_data.hdf5"

@@ -12,7 +12,7 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.readers.arrow import decode_frames
-from irl_lib.demos.tree import Episodes
+from irl_lib.demos.readers.tree import Episodes
 from irl_lib.errors import DemonstrationError
 
 _HEADER_BYTES = 33

@@ -9,9 +9,9 @@ from typing import IO, Any
 import numpy as np
 
 from irl_lib.demos import native, nests
-from irl_lib.demos.fields import listing
 from irl_lib.demos.limits import check_size, count_values
-from irl_lib.demos.tree import Episodes, Lazy
+from irl_lib.demos.readers.fields import listing
+from irl_lib.demos.readers.tree import Episodes, Lazy
 from irl_lib.errors import DemonstrationError
 
 _CHUNK = 2**24

@@ -10,12 +10,13 @@ from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.demos import columns, nests
-from irl_lib.demos.choice import Choice, Source
-from irl_lib.demos.fields import listing
+from irl_lib.demos import nests
+from irl_lib.demos.readers import columns
 from irl_lib.demos.readers.cells import Numbers
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Block, Columns, UnknownLayout
+from irl_lib.demos.readers.choice import Choice, Source
+from irl_lib.demos.readers.fields import listing
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Block, Columns, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
 _LONGEST_SUM = 2**20  # the rows of a spreadsheet

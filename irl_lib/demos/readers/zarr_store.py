@@ -9,7 +9,7 @@ from typing import Any, Iterator
 import numpy as np
 
 from irl_lib.demos.limits import Allowance, check_depth, count_values
-from irl_lib.demos.tree import Lazy
+from irl_lib.demos.readers.tree import Lazy
 from irl_lib.errors import DemonstrationError
 
 MARKERS = (".zgroup", ".zarray", "zarr.json")

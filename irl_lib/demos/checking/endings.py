@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from irl_lib.demos.spread import deviations, states_by_episode
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.spread import deviations, states_by_episode
+from irl_lib.demos.checking.transitions import Transitions
 
 #: A last state has been seen before if an earlier one lies within this share of the way that it has lately come.
 _SEEN_BEFORE = 0.35

@@ -9,10 +9,12 @@ from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
-from irl_lib.demos import columns, nests, records
-from irl_lib.demos.fields import without_number
+from irl_lib.demos import nests
+from irl_lib.demos.episodes import records
 from irl_lib.demos.limits import LimitError, check_depth
-from irl_lib.demos.tree import Episodes
+from irl_lib.demos.readers import columns
+from irl_lib.demos.readers.fields import without_number
+from irl_lib.demos.readers.tree import Episodes
 from irl_lib.errors import DemonstrationError
 
 _MAX_LINES = 200

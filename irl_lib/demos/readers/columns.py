@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Container
 
-from irl_lib.demos.fields import FIELDS
+from irl_lib.demos.readers.fields import FIELDS
 from irl_lib.errors import DemonstrationError
 
 VECTORS = ("observations", "next_observations", "actions")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.fields import FLAGS, MARKERS, OBSERVATIONS
+from irl_lib.demos.episodes.motion import features, roughness
 from irl_lib.demos.limits import check_size
-from irl_lib.demos.motion import features, roughness
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Block
+from irl_lib.demos.readers.fields import FLAGS, MARKERS, OBSERVATIONS
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Block
 from irl_lib.errors import DemonstrationError
 
 #: Fewer rows than this cannot show that they follow each other in time.

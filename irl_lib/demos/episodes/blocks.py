@@ -7,12 +7,12 @@ from typing import Any, Iterable
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.ends import Ends, cuts_at, decode_flags
-from irl_lib.demos.fields import FLAGS, OBSERVATIONS
-from irl_lib.demos.padding import drop_padding
+from irl_lib.demos.episodes.ends import Ends, cuts_at, decode_flags
+from irl_lib.demos.episodes.padding import drop_padding
 from irl_lib.demos.paths import STEP_FIELDS, Path, is_consecutive, take_steps
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Block
+from irl_lib.demos.readers.fields import FLAGS, OBSERVATIONS
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Block
 from irl_lib.errors import DemonstrationError
 
 

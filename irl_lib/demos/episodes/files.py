@@ -8,15 +8,15 @@ import re
 from contextlib import ExitStack, contextmanager
 from typing import Any, Iterator
 
-from irl_lib.demos import containers, records
-from irl_lib.demos.fields import field_in, listing, natural_order
-from irl_lib.demos.layouts import find_paths
+from irl_lib.demos.episodes import records
+from irl_lib.demos.episodes.layouts import find_paths
+from irl_lib.demos.episodes.outline import Outline, outline, suggest_for_array
 from irl_lib.demos.limits import MAX_DEPTH, check_depth
-from irl_lib.demos.outline import Outline, outline, suggest_for_array
 from irl_lib.demos.paths import Path, naming
-from irl_lib.demos.readers import json_text, minari, table
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Block, UnknownLayout
+from irl_lib.demos.readers import containers, json_text, minari, table
+from irl_lib.demos.readers.fields import field_in, listing, natural_order
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Block, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
 # A folder stands for the first of these kinds that it has, since logs, settings and weights often lie beside the data.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.layouts import check_paths
+from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.demos.paths import Path, episode_length, mean_return, naming, successors
 from irl_lib.envs.spaces import Space, Spaces, row_dtype_for
 from irl_lib.errors import DemonstrationError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from irl_lib.demos.transitions import Transitions
+from irl_lib.demos.checking.transitions import Transitions
 
 #: Standardised states are clipped at this many deviations.
 CLIP = 5.0

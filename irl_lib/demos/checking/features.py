@@ -8,9 +8,9 @@ from typing import Any, Callable
 
 import numpy as np
 
+from irl_lib.demos.checking.transitions import Transitions, to_transitions
 from irl_lib.demos.paths import Path
 from irl_lib.demos.selection import pick
-from irl_lib.demos.transitions import Transitions, to_transitions
 from irl_lib.envs.spaces import Space, Spaces, as_rows
 from irl_lib.errors import DemonstrationError, UsageError
 from irl_lib.settings import Setting

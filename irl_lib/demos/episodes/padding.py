@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.fields import FLAGS
 from irl_lib.demos.paths import STEP_FIELDS, Path
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Block
+from irl_lib.demos.readers.fields import FLAGS
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Block
 
 _NOTE = "rows of {} at the end look like padding or an unfilled buffer, and are left out."
 

@@ -14,7 +14,7 @@ from typing import Any, Callable
 from irl_lib.demos.limits import Allowance, check_size
 from irl_lib.demos.paths import naming
 from irl_lib.demos.readers import arrow, hdf5, json_text, lerobot, matlab, minari, ml_agents, npz, pickles, zarr_store
-from irl_lib.demos.reading import Reading
+from irl_lib.demos.readers.reading import Reading
 from irl_lib.errors import DemonstrationError
 
 PICKLES = (".pkl", ".pickle", ".p")

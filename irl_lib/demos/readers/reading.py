@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass, field
 
-from irl_lib.demos.choice import Choice
+from irl_lib.demos.readers.choice import Choice
 
 
 @dataclass

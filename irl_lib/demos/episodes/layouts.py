@@ -6,11 +6,15 @@ import re
 from collections.abc import Mapping
 from typing import Any, Iterable, Iterator, Sequence
 
-from irl_lib.demos import nests, records
-from irl_lib.demos.axes import split_axes
-from irl_lib.demos.choice import resolve
-from irl_lib.demos.episodes import split_block
-from irl_lib.demos.fields import (
+from irl_lib.demos import nests
+from irl_lib.demos.episodes import records
+from irl_lib.demos.episodes.axes import split_axes
+from irl_lib.demos.episodes.blocks import split_block
+from irl_lib.demos.episodes.padding import drop_blank_episodes
+from irl_lib.demos.limits import LimitError, check_depth, check_size
+from irl_lib.demos.paths import Path, naming
+from irl_lib.demos.readers.choice import resolve
+from irl_lib.demos.readers.fields import (
     EPISODE_WORDS,
     FIELDS,
     SHARED,
@@ -20,11 +24,8 @@ from irl_lib.demos.fields import (
     natural_order,
     without_number,
 )
-from irl_lib.demos.limits import LimitError, check_depth, check_size
-from irl_lib.demos.padding import drop_blank_episodes
-from irl_lib.demos.paths import Path, naming
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Block, Columns, Episodes, Lazy, UnknownLayout
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Block, Columns, Episodes, Lazy, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
 _WRAPPERS = ("paths", "trajectories", "episodes", "data", "steps")

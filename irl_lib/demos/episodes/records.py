@@ -8,10 +8,11 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from irl_lib.demos import axes, nests
-from irl_lib.demos.fields import FLAGS, OBSERVATIONS
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Block, Columns, Lazy, UnknownLayout
+from irl_lib.demos import nests
+from irl_lib.demos.episodes import axes
+from irl_lib.demos.readers.fields import FLAGS, OBSERVATIONS
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Block, Columns, Lazy, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
 _SAMPLE = 200

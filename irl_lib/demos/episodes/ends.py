@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from irl_lib.demos import nests
-from irl_lib.demos.fields import FLAGS
-from irl_lib.demos.motion import Motion, mostly
-from irl_lib.demos.reading import Reading
-from irl_lib.demos.tree import Block
+from irl_lib.demos.episodes.motion import Motion, mostly
+from irl_lib.demos.readers.fields import FLAGS
+from irl_lib.demos.readers.reading import Reading
+from irl_lib.demos.readers.tree import Block
 from irl_lib.errors import DemonstrationError
 
 _SHORTEST_LIMIT = 10

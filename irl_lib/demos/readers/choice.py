@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from irl_lib.demos import columns, nests
-from irl_lib.demos.fields import FIELDS, OBSERVATIONS, SHARED, find_fields, listing, natural_order
+from irl_lib.demos import nests
+from irl_lib.demos.readers import columns
+from irl_lib.demos.readers.fields import FIELDS, OBSERVATIONS, SHARED, find_fields, listing, natural_order
+from irl_lib.demos.readers.tree import Block, Columns, UnknownLayout
 from irl_lib.demos.selection import pick
-from irl_lib.demos.tree import Block, Columns, UnknownLayout
 from irl_lib.errors import DemonstrationError
 
 _POSITIONS = r"[-0-9: ,]+"

@@ -1,0 +1,1 @@
+"""Checking episodes against an environment, and fitting them to its spaces."""

@@ -1,0 +1,1 @@
+"""Finding the episodes in what a reader returns."""
