@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from irl_lib.runs.learned_reward import LearnedRewardWrapper, load_reward
     from irl_lib.runs.pictures import plot
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DemonstrationError",
     "LearnedRewardWrapper",

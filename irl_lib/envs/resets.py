@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.envs.adapter import Env
+from irl_lib.envs.adapter import Env, wrappers
 from irl_lib.envs.spaces import Space
 
 #: The method by which an environment, or a wrapper, offers to be put into the state that an observation shows.
 HOOK = "set_observation"
+
+_SIMULATORS = tuple(
+    f"{package}.envs.{kind}." for package in ("gymnasium", "gym") for kind in ("mujoco", "classic_control")
+)
+#: A subclass that defines only these still steps as the simulator does.
+_SETUP_METHODS = {"__init__", "__reduce__", "reset", "reset_model", "__dict__", "__weakref__"}
+_BOOKKEEPING = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
 
 _TRIAL_LENGTH = 6
 _CHECKED_STEPS = 8
@@ -64,7 +70,7 @@ class StateSetter:
         """Put `env`, which must be within an episode, into a state from `aim`."""
         simulator = _simulator(env)
         if self.readings is None:
-            _hook(env)(_unflatten(env.spaces.observation, state))
+            getattr(_down_to_hook(env)[-1], HOOK)(_unflatten(env.spaces.observation, state))
         elif _is_mujoco(simulator):
             positions = len(simulator.data.qpos)
             simulator.set_state(state[:positions], state[positions:])
@@ -82,24 +88,20 @@ class _Step(NamedTuple):
 def find_state_setter(env: Env, actions: np.ndarray, seed: int) -> tuple[StateSetter | None, int]:
     """Find out how `env` can be put into an observed state. Returns the setter or None, and the steps that it took.
 
-    Unless there is a hook, it takes some fifty random `actions`, and sees which columns of the observation follow the
-    simulator's state. That reading passes if it makes some of those steps happen again in other episodes.
+    Without a hook, only gymnasium's own MuJoCo and classic control tasks are touched: anything else may be a robot.
+    On those it takes some fifty random `actions`, and sees which columns of the observation follow the simulator's
+    state. That reading passes if it makes some of those steps happen again in other episodes.
     """
-    if _hook(env):
+    if _hook_sees_the_same_observations(env, seed):
         return StateSetter(range(env.spaces.observation.size)), 0
-    env.reset(seed)
-    if not _simulator_state(env).size:
+    if not _is_known_simulator(_simulator(env)):
         return None, 0
     steps = _random_steps(env, actions, seed)
-    misses: list[float] = []
-    try:
-        rows = np.array([step.after for step in steps], float)
-        readings = _match(np.stack([step.state_after for step in steps]), rows)
-        columns = {column for each in readings for column in (each.column, each.sine_column) if column is not None}
-        setter = StateSetter(sorted(columns), readings)
-        misses.extend(_repeat(env, setter, steps, seed) if readings else ())
-    except (AttributeError, TypeError, ValueError, AssertionError):  # its `state` is not what it seemed
-        return None, len(steps) + len(misses)
+    rows = np.array([step.after for step in steps], float)
+    readings = _match(np.stack([step.state_after for step in steps]), rows)
+    columns = {column for each in readings for column in (each.column, each.sine_column) if column is not None}
+    setter = StateSetter(sorted(columns), readings)
+    misses = list(_repeat(env, setter, steps, seed)) if readings else []
     return setter if misses and np.median(misses) < _REPEAT_TOLERANCE else None, len(steps) + len(misses)
 
 
@@ -157,12 +159,36 @@ def _repeat(env: Env, setter: StateSetter, steps: list[_Step], seed: int) -> Ite
         yield float((miss / np.where(usual > 0, usual, 1)).mean())
 
 
-def _hook(env: Env) -> Any:
-    """The outermost layer's hook. A wrapper that only passes attributes on does not count as having one."""
-    layer = env.raw
-    while layer is not None and not hasattr(type(layer), HOOK):
-        layer = getattr(layer, "__dict__", {}).get("env")
-    return getattr(layer, HOOK, None)
+def _down_to_hook(env: Env) -> list[Any]:
+    """The layers from the outside to the first whose class has the hook. Empty if none has."""
+    layers = list(wrappers(env.raw))
+    return next((layers[: depth + 1] for depth, layer in enumerate(layers) if hasattr(type(layer), HOOK)), [])
+
+
+def _hook_sees_the_same_observations(env: Env, seed: int) -> bool:
+    """Whether there is a hook, with no wrapper around it that changes observations, which it would misread."""
+    layers = _down_to_hook(env)
+    if not layers:
+        return False
+    outer = [type(layer) for layer in layers[:-1] if type(layer).__name__ not in _BOOKKEEPING]
+    if any(base.__name__ == "ObservationWrapper" for each in outer for base in each.__mro__):
+        return False
+    if all(each.reset.__qualname__ == "Wrapper.reset" for each in outer):
+        return True
+    inner, shown = [
+        each.spaces.observation.flatten_one(each.reset(seed)) for each in (Env(layers[-1], owned=False), env)
+    ]
+    return np.array_equal(inner, shown)
+
+
+def _is_known_simulator(simulator: Any) -> bool:
+    """Whether it is one of gymnasium's own tasks, or a subclass that changes only how the task is set up."""
+    for base in type(simulator).__mro__:
+        if base.__module__.startswith(_SIMULATORS):
+            return True
+        if any(hasattr(member, "__get__") and name not in _SETUP_METHODS for name, member in vars(base).items()):
+            return False
+    return False
 
 
 def _simulator(env: Env) -> Any:
@@ -174,13 +200,11 @@ def _is_mujoco(simulator: Any) -> bool:
 
 
 def _simulator_state(env: Env) -> np.ndarray:
-    """MuJoCo's positions and velocities, or the vector `state` that classic control tasks keep. Otherwise empty."""
+    """MuJoCo's positions and velocities, or the vector `state` that classic control tasks keep."""
     simulator = _simulator(env)
     if _is_mujoco(simulator):
         return np.concatenate([simulator.data.qpos, simulator.data.qvel])
-    state: Any = getattr(simulator, "state", None)
-    is_vector = np.iterable(state) and isinstance(state, (np.ndarray, tuple, list))
-    return np.array(state if is_vector and all(isinstance(entry, numbers.Real) for entry in state) else [], float)
+    return np.array(simulator.state, float)
 
 
 def _unflatten(space: Space, row: np.ndarray) -> Any:

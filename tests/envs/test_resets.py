@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from irl_lib.envs.resets import find_state_setter
 from irl_lib.envs.source import EnvSource
@@ -24,17 +25,40 @@ class Shaken(gymnasium.ObservationWrapper):
         return observation + self.np_random.normal(0, 0.01, observation.shape)
 
 
-class Decoy(Point):
-    """Its `state` follows the observation, but setting it moves nothing."""
+class LongPole(CartPoleEnv):
+    def __init__(self):
+        super().__init__()
+        self.length = 1.0
 
-    def reset(self, seed=None, options=None):
-        self.state = super().reset(seed)[0].copy()
-        return self.x, {}
+
+class Arm(Point):
+    """Whatever is written to `state` would be sent to the motors."""
+
+    state = property(lambda self: self.x, lambda self, value: pytest.fail("The arm was commanded to jump."))
+
+
+class MirroredPole(CartPoleEnv):
+    """It might send each state on to a real cart."""
 
     def step(self, action):
-        result = super().step(action)
-        self.state = self.x.copy()
-        return result
+        return super().step(action)
+
+
+class Settable(Point):
+    def set_observation(self, observation):
+        self.x = observation
+
+
+class Doubled(gymnasium.Wrapper):
+    factor = 2
+
+    def reset(self, **kwargs):
+        observation, info = self.env.reset(**kwargs)
+        return self.factor * observation, info
+
+
+class Unchanged(Doubled):
+    factor = 1
 
 
 @pytest.mark.parametrize(
@@ -45,6 +69,8 @@ class Decoy(Point):
         "Acrobot-v1",
         "Walker2d-v4",
         "Reacher-v4",
+        "HopperGravityHalf-v4",
+        LongPole,
         lambda: Rescaled(gymnasium.make("CartPole-v1")),
     ],
 )
@@ -65,7 +91,7 @@ def test_a_simulator_that_is_put_into_an_observed_state_repeats_the_step_from_it
     np.testing.assert_allclose(flatten(env.step(action)[0]), after, atol=1e-4)
 
 
-@pytest.mark.parametrize("recipe", [Point, Decoy, "FrozenLake-v1", lambda: Shaken(gymnasium.make("CartPole-v1"))])
+@pytest.mark.parametrize("recipe", [Point, "FrozenLake-v1", lambda: Shaken(gymnasium.make("CartPole-v1"))])
 def test_there_is_no_setter_where_the_trial_does_not_bear_one_out(recipe):
     assert setter_for(recipe)[1] is None
 
@@ -92,3 +118,13 @@ def test_the_hook_gets_an_observation_in_the_environments_own_form_through_any_w
     row = env.spaces.observation.flatten_one({"cell": 3, "x": [0.5, -1]})
     setter.put(env, setter.aim(env, row, row))
     assert steps == 0 and given[0]["cell"] == 3 and given[0]["x"].tolist() == [0.5, -1]
+
+
+@pytest.mark.parametrize("recipe", [Arm, Arm(), MirroredPole])
+def test_an_environment_that_is_not_known_to_be_a_simulator_is_not_touched(recipe):
+    assert setter_for(recipe)[1:] == (None, 0)
+
+
+@pytest.mark.parametrize(("wrapper", "used"), [(Rescaled, False), (Doubled, False), (Unchanged, True)])
+def test_the_hook_is_not_given_observations_that_a_wrapper_has_changed(wrapper, used):
+    assert (setter_for(lambda: wrapper(Settable()))[1] is not None) == used
