@@ -5,8 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from irl_lib import moved
-
 if TYPE_CHECKING:
     from irl_lib.algos.core.model import load
     from irl_lib.algos.imitation.imitate import imitate
@@ -50,5 +48,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     # Importing on first use keeps `--help` and the workers' start quick.
     if name not in __all__:
-        return moved.submodule(__name__, name)
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     return getattr(importlib.import_module(f"irl_lib.{_HOMES.get(name, 'errors')}"), name)

@@ -1,12 +1,6 @@
 import ast
-import importlib
-import pathlib
-
-import pytest
 
 from tests.toys import ROOT
-
-RELEASED = [line.split() for line in (pathlib.Path(__file__).parent / "released_names.txt").read_text().splitlines()]
 
 # A package imports only from the rows below its own, as docs/architecture.md says.
 ROWS = [
@@ -22,7 +16,7 @@ ROWS = [
     ["optim"],
     ["nn", "envs", "workers"],
     ["logger", "settings", "state", "streams"],
-    ["console", "errors", "moved"],
+    ["console", "errors"],
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT / "irl_lib").with_suffix("").parts): path
@@ -67,16 +61,3 @@ def test_no_files_import_each_other_in_a_circle():
             break
         left = {module: imported for module, imported in left.items() if module not in {*free, *unused}}
     assert sorted(left) == []
-
-
-@pytest.mark.parametrize("line", RELEASED, ids=[line[0] for line in RELEASED])
-def test_every_released_name_is_still_at_its_import_path(line):
-    module = importlib.import_module(line[0])
-    assert [name for name in line[1:] if not hasattr(module, name)] == []
-
-
-def test_an_old_module_is_an_attribute_of_its_package():
-    import irl_lib.algos
-
-    assert irl_lib.algos.trpo.TRPO is irl_lib.algos.TRPO
-    assert not hasattr(irl_lib.algos, "no_such_module")

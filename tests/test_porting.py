@@ -155,17 +155,9 @@ def test_a_discriminator_with_a_size_works_alone(capsys):
     assert np.shape(seen) == (8, 2)
 
 
-@runs("discriminator.step(observations", "get_reward gives", "obs_filter gets")
-def test_a_discriminator_without_a_size_warns_of_the_ambiguous_calls():
-    discriminator = sized(MLPDiscriminator(inputs="state", hidden_sizes=4, gradient_penalty_weight=0))
-    with pytest.warns(UserWarning, match="clip_weights"):
-        discriminator.step(STATES, LABELS, True)
-    assert abs(discriminator.params["logit/0/kernel"]).max() <= 0.01 and discriminator.get_reward(STATES).shape == (8,)
-    paths, seen = [{"observations": STATES}], []
-    with pytest.warns(UserWarning, match="filter_rows"):
-        for how in ({}, {"filter_rows": True}):
-            process_samples_with_reward_extractor(paths, discriminator, 5, lambda x: seen.append(x.ndim) or x, **how)
-    assert seen == [2] + [1] * 8
+@runs("get_reward gives")
+def test_a_discriminator_without_a_size_gives_a_vector_of_rewards():
+    assert sized(MLPDiscriminator(inputs="state", hidden_sizes=4)).get_reward(STATES).shape == (8,)
 
 
 @runs("build_classifier(", "TransitionClassifier(env", "get_grads_and_vars")

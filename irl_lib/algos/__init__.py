@@ -1,8 +1,5 @@
 """Learners, and the trainers that give them a reward."""
 
-from typing import TYPE_CHECKING
-
-from irl_lib import moved
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.learner import Learner
 from irl_lib.algos.imitation.adversarial import AdversarialTrainer
@@ -66,12 +63,6 @@ __all__ = [
 #: The library's own learners and imitation methods, by the names that `--algo` and `--method` take.
 ALGOS = {each.name: each for each in Algorithm.family() if vars(each).get("name")}
 METHODS = {each.name: each for each in Imitator.family() if vars(each).get("name") and each is not Method}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        return moved.submodule(__name__, name)
-
 
 # Under an MPI launcher only rank 0 gets past this line, so that the rest of a script runs once.
 mpi.join()

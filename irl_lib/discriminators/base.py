@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any, Callable, ClassVar
 
 import numpy as np
@@ -55,11 +54,6 @@ class Discriminator(Part, Network):
         defaults = {name: value for name, value in defaults.items() if name in declared and name not in named}
         with from_file(defaults):
             super().__init__(**defaults, **given)
-
-    @property
-    def has_source_sizes(self) -> bool:
-        """Whether it was made with `observation_size`, as in the sources, whose calls then keep their meaning."""
-        return False
 
     @property
     def needs_whole_episodes(self) -> bool:
@@ -187,22 +181,17 @@ def process_samples_with_reward_extractor(
     batch_size: int = 50000,
     obs_filter: Callable[[np.ndarray], np.ndarray] | None = None,
     *,
-    filter_rows: bool | None = None,
+    filter_rows: bool = True,
 ) -> list[dict[str, Any]]:
     """Move the environment's reward to `true_rewards`, and put the discriminator's in `rewards` and `raw_rewards`.
 
     Scores `batch_size` rows at a time. `obs_filter` changes what the discriminator sees, not the paths. It is given one
-    observation at a time with `filter_rows=True`, as in the sources, and the whole batch with False. None is True for a
-    discriminator that was made with `observation_size`, and otherwise False with a warning.
+    observation at a time, as in the sources, or with `filter_rows=False` the whole batch.
     """
     rows = transition_rows(paths, discriminator)
     if obs_filter is not None:
-        if filter_rows is None and not discriminator.has_source_sizes:
-            advice = "Say filter_rows=False, or filter_rows=True for one observation at a time, as in the sources."
-            warnings.warn(f"obs_filter is given the whole batch. {advice}", stacklevel=2)
-        singly = discriminator.has_source_sizes if filter_rows is None else filter_rows
         for name in [name for name in rows if "observations" in name]:
-            rows[name] = np.array([obs_filter(row) for row in rows[name]]) if singly else obs_filter(rows[name])
+            rows[name] = np.array([obs_filter(row) for row in rows[name]]) if filter_rows else obs_filter(rows[name])
     parts = [
         discriminator.get_reward(**{name: values[start : start + batch_size] for name, values in rows.items()})
         for start in range(0, len(rows["observations"]), batch_size)

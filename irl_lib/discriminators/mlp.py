@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -121,13 +120,9 @@ class MLPDiscriminator(NetworkDiscriminator):
         states, no_actions = (Space({"kind": "Box", "shape": [width]}) for width in (self._source_size, 0))
         self.setup(Spaces(states, no_actions, 1000), np.random.default_rng(seed))
 
-    @property
-    def has_source_sizes(self) -> bool:
-        return bool(self._source_size)
-
     def size_for(self, spaces: Spaces, rng: np.random.Generator) -> None:
         super().size_for(spaces, rng)
-        if self.has_source_sizes:
+        if self._source_size:
             if spaces.observation.size != self._source_size:
                 sizes = f"{self._source_size}, but the environment's observations have {spaces.observation.size} values"
                 raise UsageError(f"observation_size is {sizes}.")
@@ -200,37 +195,26 @@ class MLPDiscriminator(NetworkDiscriminator):
         self,
         observations: Any,
         labels: Any,
-        *flags: bool | None,
         aux_logging: bool | None = None,
         clip_weights: bool | None = None,
+        *,
         actions: Any = None,
         next_observations: Any = None,
     ) -> dict[str, Any]:
         """Learn from rows labelled 0 (learner) or 1 (expert), in any order. Returns the values to log.
 
         Args:
-            *flags: `aux_logging` and `clip_weights`, as in the sources. One flag alone is `clip_weights`, with a
-                warning, unless the discriminator was made with `observation_size`.
             aux_logging: also write the values to `irl_lib.logger`. None does so with `observation_size`.
             clip_weights: overrides the setting of that name.
         """
-        if len(flags) > 2:
-            raise TypeError("step takes observations, labels, aux_logging and clip_weights. Name any other argument.")
-        if len(flags) == 1 and clip_weights is None and not self.has_source_sizes:
-            (clip_weights,) = flags
-            if clip_weights is not None:
-                advice = "In the sources it is aux_logging. Name the one that you mean."
-                warnings.warn(f"The third argument of step is taken as clip_weights. {advice}", stacklevel=2)
-        elif flags:
-            aux_logging, clip_weights = (*flags, clip_weights)[:2]
         stats = self._fit(self.features(observations, actions, next_observations), labels, clip_weights)
-        if self.has_source_sizes if aux_logging is None else aux_logging:
+        if self._source_size if aux_logging is None else aux_logging:
             logger.log(f"{self._scope}: " + ", ".join(f"{name} {value.round(4)!s}" for name, value in stats.items()))
         return stats
 
     def get_reward(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
         rewards = super().get_reward(observations, actions, next_observations)
-        return rewards[:, None] if self.has_source_sizes else rewards
+        return rewards[:, None] if self._source_size else rewards
 
     def _fit(self, features: np.ndarray, labels: Any, clip_weights: bool | None, **columns: np.ndarray) -> Arrays:
         data, indices = self._prepare(features, labels, **columns)

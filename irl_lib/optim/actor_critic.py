@@ -15,7 +15,6 @@ from irl_lib.optim.adam import Loss, adam_step
 
 #: Arrays for each named set of weights.
 WeightSets = Dict[str, Arrays]
-Pair = WeightSets
 
 #: The statistic that has a value for each row of the batch, and so is not summed.
 ERRORS = "errors"
@@ -176,13 +175,6 @@ class AlternatingAdam:
         vectors = {name: flatten(arrays, TensorFlowOps()) for name, arrays in sets.items()}
         sums = {name: {key: total for key, total in sums[name].items() if key != ERRORS} for name in sums}
         return vectors, sums, [errors.stack()] if reporter else []
-
-
-class ActorCriticAdam(AlternatingAdam):
-    """`AlternatingAdam` for just a critic `qf` and a `policy`, each with a target network."""
-
-    def __init__(self, qf_loss: Loss, policy_loss: Loss, size: int, compile: bool = True, xla: bool = False) -> None:
-        super().__init__({"qf": qf_loss, "policy": policy_loss}, ("qf", "policy"), size, compile, xla)
 
 
 def _with_moved_target(arrays: Arrays, tau: Array) -> Arrays:

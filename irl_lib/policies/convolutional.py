@@ -7,7 +7,6 @@ from typing import Sequence
 import numpy as np
 
 from irl_lib.envs.spaces import Spaces, row_dtype_for
-from irl_lib.envs.spaces import is_image as is_image
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import Array, Arrays, Ops
 from irl_lib.nn.running import RunningMeanStd

@@ -101,9 +101,6 @@ class ValueScale(NamedTuple):
         return ValueScale(shift, scale), {**params, "value/out/kernel": kernel, "value/out/bias": bias}
 
 
-Units = ValueScale  # its name in earlier releases
-
-
 class _NetworkValueFunction(ValueFunction):
     """A network on the state and the elapsed share of the time limit.
 

@@ -30,14 +30,7 @@ def is_ours(path: pathlib.Path) -> bool:
         return False
     with writing(path):
         content = path.read_bytes()
-    return not content or MARK.encode() in content or _is_unmarked_plot(path, content)
-
-
-def _is_unmarked_plot(path: pathlib.Path, content: bytes) -> bool:
-    """Version 0.1.0 left no mark on a run's plot.png. It drew at 110 dots an inch, in panels 484 dots wide."""
-    resolution = b"pHYs" + 2 * round(110 / 0.0254).to_bytes(4, "big")
-    width = int.from_bytes(content[16:20], "big")
-    return path.name == "plot.png" and b"Matplotlib" in content and resolution in content and width % 484 == 0
+    return not content or MARK.encode() in content
 
 
 def check_replaceable(path: pathlib.Path) -> None:

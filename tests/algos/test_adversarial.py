@@ -4,8 +4,8 @@ import pytest
 
 from irl_lib import DemonstrationError, load_expert_rollouts, load_policy
 from irl_lib.algos import GAIL, TRPO, AdversarialTrainer, OptionGAN
-from irl_lib.algos.imitation.absorbing import early_ends
 from irl_lib.demos import bundled_demonstrations, record_rollouts
+from irl_lib.demos.checking.endings import early_ends
 from irl_lib.discriminators import Discriminator, MLPDiscriminator, OptionatedMLPDiscriminator
 from irl_lib.nn.ops import NUMPY
 from irl_lib.nn.params import flatten

@@ -58,14 +58,10 @@ def test_it_learns_with_no_environment_and_gives_a_column_of_probabilities(cls, 
     assert rewards.shape == (40, 1) and 0 < rewards[:20].mean() < 0.2 and 0.8 < rewards[20:].mean() < 1
 
 
-def test_a_third_argument_alone_still_clips_and_warns_and_a_fourth_is_the_sources():
+def test_the_third_argument_of_step_logs_and_the_fourth_clips(capsys):
     discriminator = sized(MLPDiscriminator(inputs="state", hidden_sizes=(4,), gradient_penalty_weight=0))
-    discriminator.step(ROWS, LABELS, True, False)
-    discriminator.step(ROWS, LABELS, aux_logging=True)
-    assert largest_weight(discriminator) > 0.1
-    with pytest.warns(UserWarning, match="third argument of step is taken as clip_weights"):
-        discriminator.step(ROWS, LABELS, True)
-    assert largest_weight(discriminator) <= 0.01
+    discriminator.step(ROWS, LABELS, True)
+    assert largest_weight(discriminator) > 0.1 and "discriminator: " in capsys.readouterr().out
     from_source = MLPDiscriminator(2, (4,))
     from_source.step(ROWS, LABELS, False, True)
     assert largest_weight(from_source) <= 0.01
@@ -80,8 +76,7 @@ def test_obs_filter_gets_single_observations_or_the_batch():
 
     ours = sized(MLPDiscriminator(inputs="state"))
     assert shapes_seen(MLPDiscriminator(2, (4,))) == shapes_seen(ours, filter_rows=True) == [(2,)] * 3
-    with pytest.warns(UserWarning, match="obs_filter is given the whole batch"):
-        assert shapes_seen(ours) == shapes_seen(ours, filter_rows=False) == [(3, 2)]
+    assert shapes_seen(ours) == [(2,)] * 3 and shapes_seen(ours, filter_rows=False) == [(3, 2)]
 
 
 def test_a_trainer_takes_it_and_any_activation_can_be_given_again_to_load_it(tmp_path):

@@ -7,14 +7,14 @@ from gymnasium import spaces
 
 from irl_lib import load_policy
 from irl_lib.algos import TRPO
-from irl_lib.envs.spaces import Space, spaces_of
+from irl_lib.envs.spaces import Space, is_image, spaces_of
 from irl_lib.errors import UsageError
 from irl_lib.nn.graph import GraphFunction
 from irl_lib.nn.layers import product
 from irl_lib.nn.ops import NUMPY, TensorFlowOps
 from irl_lib.policies import LinearVF
 from irl_lib.policies.actor_critic import ActorCriticPolicy
-from irl_lib.policies.convolutional import ConvolutionalPolicy, build_shared_network, is_image
+from irl_lib.policies.convolutional import ConvolutionalPolicy, build_shared_network
 from tests.pixels import SMALL_NET, Spot
 from tests.toys import scramble, sized
 

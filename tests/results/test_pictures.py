@@ -108,12 +108,6 @@ def test_a_picture_replaces_only_one_that_we_drew(tmp_path, kind):
     assert out.read_bytes() == mine
 
 
-def test_the_unmarked_picture_of_a_released_run_is_replaced(tmp_path):
-    folder = fake_run(tmp_path / "a", [1, 2, 3])
-    plot(folder, figure=True).savefig(folder / "plot.png", dpi=110)
-    assert plot(folder) == folder / "plot.png"
-
-
 def test_neither_jupyters_backend_nor_latex_nor_an_odd_name_keeps_a_picture_from_being_drawn(tmp_path, monkeypatch):
     folders = [fake_run(tmp_path / name, [1, 2, 3], tag=name, **{"caf\udce9": name}) for name in "ab"]
     (tmp_path / "matplotlibrc").write_text("text.usetex: True")

@@ -51,11 +51,6 @@ _UNIT_BOX = Space({"kind": "Box", "shape": [1], "low": -1, "high": 1})
 _USUAL_SPACES = Spaces(_UNIT_BOX, _UNIT_BOX, 1000)
 
 
-def default_policy_class(spaces: Spaces, gated: bool) -> type[Policy]:
-    """The usual policy for the spaces, with a gate or without."""
-    return Algorithm.default_policy(spaces, gated)
-
-
 def source_for(env: Any, env_kwargs: dict[str, Any] | None, max_pathlength: Any) -> EnvSource:
     """The recipe for an environment in any form that a learner takes."""
     limit = Algorithm.declared_settings()["max_pathlength"].check("max_pathlength", max_pathlength)

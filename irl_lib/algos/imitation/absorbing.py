@@ -6,14 +6,12 @@ import math
 
 import numpy as np
 
-from irl_lib.demos.checking.endings import early_ends, ended_early, expert_finishes
+from irl_lib.demos.checking.endings import ended_early, expert_finishes
 from irl_lib.demos.checking.features import Features
 from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, absorbed_steps, transition_rows
 from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path, concatenate
-
-__all__ = ["AbsorbingStates", "early_ends"]
 
 _DECAY = 0.5
 _LEAST_SHARE = 0.0025

@@ -50,15 +50,6 @@ class CloningSettings(Configurable):
         return True
 
 
-def check_densities(policy: Policy, method: str, otherwise: str = "the method gail") -> None:
-    """Refuse a policy that gives no π(a|s) for a single row of the expert's."""
-    if policy.chooses_options or not policy.stochastic:
-        raise UsageError(
-            f"{method} needs π(a|s) for single steps of the expert, which {type(policy).__name__} does not give. "
-            f"Use a stochastic policy, under TRPO or PPO for instance, or {otherwise}."
-        )
-
-
 class Cloner:
     """Trains a copy of the policy's weights in rounds, and gives the policy the best on the held-out rows so far.
 

@@ -7,7 +7,6 @@ from typing import Sequence
 import numpy as np
 
 from irl_lib.algos.imitation.exploring import COLUMNS, MOST_EXPERT_ROWS, WIDEST_CHECK, Explorer
-from irl_lib.algos.imitation.exploring import explore as explore  # an earlier release had it here
 from irl_lib.algos.imitation.fitting import Descent
 from irl_lib.algos.imitation.labels import Labels, huber, miss, one_hot, room, snapped
 from irl_lib.demos.checking.transitions import Transitions

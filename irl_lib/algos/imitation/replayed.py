@@ -8,10 +8,10 @@ import numpy as np
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.assembly import Assembly
-from irl_lib.algos.imitation.absorbing import early_ends
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
 from irl_lib.algos.rl.sac import SAC
+from irl_lib.demos.checking.endings import early_ends
 from irl_lib.demos.checking.transitions import Transitions, to_transitions
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Arrays

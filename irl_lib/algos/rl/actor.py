@@ -35,9 +35,6 @@ class IterationSetup(NamedTuple):
     scorer: Scorer | None
 
 
-Briefing = IterationSetup  # its name in earlier releases
-
-
 class ActorResult(NamedTuple):
     """The flat gradients of both losses, the values to log, the paths, and the simulator's messages."""
 
