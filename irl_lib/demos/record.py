@@ -1,4 +1,4 @@
-"""Recording demonstrations from any function of an observation."""
+"""Recording demonstrations from any function of an observation, or any model with `predict`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from irl_lib.demos import nests
 from irl_lib.demos.episodes.layouts import to_paths
 from irl_lib.demos.paths import Path, naming
 from irl_lib.envs.adapter import Env
+from irl_lib.envs.predictor import Predictor
 from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Space, as_rows
 from irl_lib.errors import DemonstrationError, UsageError
@@ -18,38 +19,48 @@ from irl_lib.errors import DemonstrationError, UsageError
 
 def record_rollouts(
     env: Any,
-    act: Callable[[Any], Any],
+    act: Any,
     episodes: int,
     seed: int | None = 0,
     *,
     env_kwargs: dict[str, Any] | None = None,
     max_pathlength: int | None = None,
     on_reset: Callable[[], Any] = lambda: None,
+    deterministic: bool = True,
 ) -> list[Path]:
     """Run `act` for whole episodes and return their paths.
 
     Args:
         env: an id, a factory or an instance.
-        act: maps an observation to an action, which is clipped to the action space, then taken and stored.
+        act: a policy, a model with Stable-Baselines3's `predict`, or a function from an observation to an action.
+            The action is clipped to the action space, then taken and stored.
         seed: for the first reset.
         max_pathlength: where to cut an episode; by default the environment's time limit, or 1000 if it has none.
-        on_reset: called before each episode, as `policy.reset` must be for a policy with a memory.
+        on_reset: called before each episode, for a function that has a memory.
+        deterministic: whether a policy or a model acts without noise.
     """
     if not isinstance(episodes, (int, np.integer)) or episodes < 1:
         raise UsageError(f"episodes must be a whole number from 1 up, not {episodes!r}.")
-    if not callable(act):
-        raise UsageError("act must be a function. For a policy, give lambda observation: policy.act(observation)[0].")
+    predicts = Predictor.accepts(act)
+    if not (predicts or callable(act)):
+        raise UsageError("act must be a function, a policy, or a model with Stable-Baselines3's predict.")
+    if not (predicts or deterministic):
+        raise UsageError("deterministic=False is for a policy or a model. A function adds its own noise.")
     if not isinstance(env, EnvSource):
         env = EnvSource(env, env_kwargs, max_pathlength)
     elif env_kwargs or max_pathlength:
         raise UsageError("An EnvSource already has its env_kwargs and max_pathlength.")
     source = f"recording of {env.id or 'an environment'}"
+    predictor = Predictor(act, env.spaces) if predicts else None
+    choose = (lambda observation: predictor.act(observation, deterministic)[0]) if predictor else act
     running = env.make()
     recorded = []
     try:
         for index in range(episodes):
             on_reset()
-            recorded.append(_episode(running, act, None if index else seed, index))
+            if predictor:
+                predictor.reset()
+            recorded.append(_episode(running, choose, None if index else seed, index))
     finally:
         running.close()
     with naming(source):
@@ -82,7 +93,7 @@ def _episode(env: Env, act: Callable[[Any], Any], seed: int | None, index: int) 
 
 def _checked(action: Any, space: Space, where: str) -> np.ndarray:
     if isinstance(action, tuple) and len(action) == 2 and (action[1] is None or isinstance(action[1], dict)):
-        raise DemonstrationError("act returned a pair. Return only the action, as in: lambda o: policy.act(o)[0]")
+        raise DemonstrationError("act returned a pair. Return only the action, or pass the policy itself.")
     with naming(f"act at {where}"):
         values = nests.as_numbers(action, "the action")
         if values.size != space.low.size:

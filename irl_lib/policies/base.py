@@ -153,6 +153,30 @@ class Policy(Part, Network):
         info = {name: value[0] for name, value in dist.items()}
         return int(actions[0]) if self.spaces.action.kind == "Discrete" else actions[0], info
 
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, tuple[np.ndarray] | None]:
+        """Act on one observation or a batch, as a Stable-Baselines3 model does. Returns the actions and a state.
+
+        The state is None for a policy without a memory. Otherwise pass it to the next call, where `episode_start`
+        marks the rows whose memory starts afresh. The memory of `act` is left alone.
+        """
+        space, leaf, values = self.spaces.observation, self.spaces.observation, observation
+        count = space.batch_size(observation)
+        rows = space.flatten_one(observation)[None] if count is None else space.flatten_all(observation, count)
+        while leaf.parts:  # here, unlike in `act`, a leading axis of length 1 is a batch
+            key, leaf = next(iter(leaf.parts.items()))
+            values = values[key]
+        memory = np.zeros((len(rows), self.memory_size), np.float32)
+        if state is not None:
+            if np.shape(state[0]) != memory.shape:
+                raise UsageError(f"The state is of {len(state[0])} episodes, not {len(rows)}. Start with state=None.")
+            memory = np.where(np.reshape(False if episode_start is None else episode_start, (-1, 1)), memory, state[0])
+        actions, _, memory = self.step(rows, memory, None if deterministic else self.noise(self._rng, len(rows)))
+        actions = self.spaces.action.clip(actions)
+        batched = count or np.ndim(values) > len(leaf.shape)
+        return actions if batched else actions[0], (memory,) if self.memory_size else None
+
     def seed(self, seed: int | None) -> None:
         """Seed the noise of `act`."""
         self._rng = np.random.default_rng(seed)

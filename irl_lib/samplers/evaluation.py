@@ -9,6 +9,7 @@ import numpy as np
 
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.info import TRUE_REWARD, as_number
+from irl_lib.envs.predictor import Predictor
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Arrays
@@ -26,7 +27,9 @@ def check_same_spaces(policy: Policy, source: EnvSource) -> None:
             raise UsageError(f"The policy has the {name} space {ours}, but the environment has {theirs}.")
 
 
-def episode_steps(policy: Policy, env: Env, seed: int, deterministic: bool = True) -> Iterator[tuple[float, Arrays]]:
+def episode_steps(
+    policy: Policy | Predictor, env: Env, seed: int, deterministic: bool = True
+) -> Iterator[tuple[float, Arrays]]:
     """Run one episode, and yield the environment's own reward for each step, and the policy's `info`."""
     policy.reset()
     observation, ended = env.reset(seed), False
@@ -45,11 +48,12 @@ def option_weights(info: Arrays, options: int) -> np.ndarray:
 
 
 def evaluate_policy(
-    policy: Policy, env: Any, episodes: int = 10, seed: int = 0, deterministic: bool = True
+    policy: Any, env: Any, episodes: int = 10, seed: int = 0, deterministic: bool = True
 ) -> dict[str, Any]:
     """Run episodes from the seeds `seed`, `seed` + 1, …
 
     Args:
+        policy: one of ours, or a model with Stable-Baselines3's `predict`, whose noise `seed` does not fix.
         env: an id, a function that makes an environment, or an instance. A vector environment runs its copies at once.
         deterministic: whether the policy acts without noise.
 
@@ -59,9 +63,12 @@ def evaluate_policy(
     if episodes < 1 or seed < 0:
         raise UsageError(f"Evaluation needs at least 1 episode and a seed of at least 0, not {episodes} and {seed}.")
     source = env if isinstance(env, EnvSource) else EnvSource(env)
-    check_same_spaces(policy, source)
-    if not deterministic:
-        policy.seed(seed)
+    if isinstance(policy, Policy):
+        check_same_spaces(policy, source)
+        if not deterministic:
+            policy.seed(seed)
+    else:
+        policy = Predictor(policy, source.spaces)
     run = _vector_episodes if source.is_vector else _episodes
     returns, lengths, successes = zip(*run(policy, source, episodes, seed, deterministic))
     reports_success = any(success is not None for success in successes)
@@ -74,7 +81,7 @@ def evaluate_policy(
     }
 
 
-def _episodes(policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool) -> Iterator[Outcome]:
+def _episodes(policy: Any, source: EnvSource, episodes: int, seed: int, deterministic: bool) -> Iterator[Outcome]:
     with contextlib.closing(source.make()) as env:
         for episode in range(episodes):
             total = sum(reward for reward, _ in episode_steps(policy, env, seed + episode, deterministic))
@@ -82,7 +89,7 @@ def _episodes(policy: Policy, source: EnvSource, episodes: int, seed: int, deter
 
 
 def _vector_episodes(
-    policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool
+    policy: Any, source: EnvSource, episodes: int, seed: int, deterministic: bool
 ) -> Iterator[Outcome]:
     """One episode of each copy in each round. Taking the first episodes to end would favour the short ones."""
     rng, width = np.random.default_rng(seed), source.width
@@ -90,10 +97,14 @@ def _vector_episodes(
         for first in range(0, episodes, width):
             vector.reset(range(seed + first, seed + first + width))
             running, totals = first + np.arange(width) < episodes, np.zeros(width)
-            memory = np.zeros((width, policy.memory_size), np.float32)
+            memory = np.zeros((width, getattr(policy, "memory_size", 0)), np.float32)
+            policy.reset()
             while running.any():
-                rows = source.spaces.observation.flatten_all(vector.observations, width)
-                actions, _, memory = policy.step(rows, memory, None if deterministic else policy.noise(rng, width))
+                if isinstance(policy, Predictor):
+                    actions, _ = policy.act(vector.observations, deterministic, width)
+                else:
+                    rows = source.spaces.observation.flatten_all(vector.observations, width)
+                    actions, _, memory = policy.step(rows, memory, None if deterministic else policy.noise(rng, width))
                 if not np.isfinite(actions).all():
                     raise FloatingPointError("The policy gave a NaN action for an observation.")
                 step = vector.step(source.spaces.action.clip(actions), wanted=running)

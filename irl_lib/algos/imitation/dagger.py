@@ -13,12 +13,13 @@ from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy
 from irl_lib.runs.folder import load_policy
+from irl_lib.samplers import Predictor
 from irl_lib.settings import Setting, count
 
 
 def _expert_setting(doc: str) -> Any:
     def accepts(value: Any) -> bool:
-        return isinstance(value, (str, os.PathLike, Policy)) or callable(value)
+        return isinstance(value, (str, os.PathLike)) or Predictor.accepts(value) or callable(value)
 
     def convert(value: Any) -> Any:
         is_run = isinstance(value, (str, os.PathLike)) and os.path.exists(os.path.expanduser(value))
@@ -35,7 +36,8 @@ class DAgger(Imitator):
     """
 
     expert: Any = _expert_setting(
-        "Who is asked: a function from an observation to an action, its name as module:function, a policy, or a run."
+        "Who is asked: a function from an observation to an action, its name as module:function, a policy, a run, "
+        "or a model with Stable-Baselines3's `predict`."
     )
     steps_per_round: int = count(500, doc="Environment steps that the expert labels in each iteration.")
     clone_rounds: int = count(10, doc="The most rounds of cloning in an iteration. A round has 200 updates or more.")
@@ -75,6 +77,10 @@ class DAgger(Imitator):
 
     def _remembers(self) -> bool:
         """A memory is replayed from an episode's start, so it needs whole episodes."""
+        if isinstance(self._teacher, Predictor):
+            space = self.algo.spaces.observation
+            if self._teacher.is_recurrent(space.unflatten(np.zeros((1, space.size)))[0]):
+                return True
         return bool(self.algo.policy.memory_size or getattr(self._teacher, "memory_size", 0))
 
     def _clone(self) -> dict[str, Any]:
@@ -89,7 +95,11 @@ class DAgger(Imitator):
         if isinstance(teacher, Policy):
             actions = teacher.step(observations, teacher.memory_along(observations, episodes), None)[0]
             return spaces.action.clip(actions)
-        answers = [teacher(observation) for observation in spaces.observation.unflatten(observations)]
+        answers = []
+        for observation, starts in zip(spaces.observation.unflatten(observations), np.diff(episodes, prepend=-1)):
+            if starts and isinstance(teacher, Predictor):
+                teacher.reset()
+            answers.append(teacher.act(observation)[0] if isinstance(teacher, Predictor) else teacher(observation))
         try:
             actions = np.asarray(answers, np.float64).reshape(len(answers), spaces.action.low.size)
         except (TypeError, ValueError) as error:
@@ -116,7 +126,8 @@ class DAgger(Imitator):
             raise UsageError(
                 f"The expert has the spaces {expert.spaces[:2]}, and the environment {self.algo.spaces[:2]}."
             )
-        return expert
+        foreign = Predictor.accepts(expert) and not isinstance(expert, Policy)
+        return Predictor(expert, self.algo.spaces) if foreign else expert
 
     def close(self) -> None:
         super().close()
