@@ -13,7 +13,7 @@ ROWS = [
     ["runs"],
     ["samplers", "discriminators"],
     ["policies", "demos"],
-    ["optim"],
+    ["optim", "state_space"],
     ["nn", "envs", "workers"],
     ["logger", "settings", "state", "streams"],
     ["console", "errors"],
