@@ -11,7 +11,7 @@ import numpy as np
 from irl_lib.errors import UsageError
 from irl_lib.nn.backend import has_xla, tensorflow
 from irl_lib.nn.keras_layers import finish_keras_layers, has_keras
-from irl_lib.nn.ops import Array, Arrays
+from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import assignment_error, variable_error
 from irl_lib.nn.variables import NewWeights, Trace, weights_from
 from irl_lib.settings import Setting
@@ -174,25 +174,15 @@ class _Graph:
             if compiled:
                 build = tf.function(build, autograph=False, jit_compile=True)
             self._outputs = build(*arguments_ph)
-            # A callable may not fetch a tensor that it feeds.
-            fetches = [tf.identity(output) for output in tf.nest.flatten(self._outputs)]
+            # A tensor that is fed would come back as the caller's own array.
+            self._fetches = [tf.identity(output) for output in tf.nest.flatten(self._outputs)]
         is_large = sum(array.size for value in values for array in value.values()) > _LARGE_FEED
         self.session = _session(graph, device, threads, _LARGE_FEED_THREADS if is_large else 1)
-        inputs_ph = [placeholder for argument in arguments_ph for placeholder in argument.values()]
-        self._dtypes = [placeholder.dtype.as_numpy_dtype for placeholder in inputs_ph]
-        self._call = _callable(self.session, inputs_ph, fetches)
+        self._inputs_ph = [placeholder for argument in arguments_ph for placeholder in argument.values()]
 
     def run(self, arrays: list[np.ndarray]) -> Any:
-        results = self._call(*map(np.asarray, arrays, self._dtypes))
+        results = self.session.run(self._fetches, dict(zip(self._inputs_ph, arrays)))
         return tensorflow().nest.pack_sequence_as(self._outputs, results)
-
-
-def _callable(session: Any, feeds: list[Array], fetches: list[Array]) -> Callable[..., list[np.ndarray]]:
-    """`session.run` and `make_callable` check each feed in Python on every call, which can outlast a small graph."""
-    from tensorflow.core.protobuf.config_pb2 import CallableOptions
-
-    options = CallableOptions(feed=[each.name for each in feeds], fetch=[each.name for each in fetches])
-    return session._make_callable_from_options(options)
 
 
 def _session(graph: Any, device: str, side_by_side: int, within: int) -> Any:

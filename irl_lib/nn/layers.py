@@ -8,7 +8,6 @@ import numpy as np
 
 from irl_lib.nn.backend import tensorflow
 from irl_lib.nn.ops import Array, Arrays, Ops, ops_for
-from irl_lib.nn.recording import Recorded
 
 Initializer = Callable[[np.random.Generator, Tuple[int, int]], np.ndarray]
 
@@ -71,7 +70,7 @@ def product(x: Array, kernel: Array) -> Array:
     would slow the simulator's steps between two actions by a seventh. The product of a vector and a matrix does not.
     """
     is_small = isinstance(kernel, np.ndarray) and kernel.ndim == 2 and kernel.size <= _SMALL_KERNEL
-    if is_small and isinstance(x, (np.ndarray, Recorded)) and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS:
+    if is_small and isinstance(x, np.ndarray) and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS:
         return (x[:, None] @ kernel)[:, 0]
     return x @ kernel
 

@@ -10,7 +10,6 @@ from irl_lib.envs.info import TRUE_REWARD, as_number
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.policies.base import Policy
-from irl_lib.policies.repeated import repeated_step
 from irl_lib.samplers.faults import StepTimer, all_finite, first_bad_row
 from irl_lib.samplers.paths import Path
 
@@ -89,7 +88,7 @@ class Rollout:
             if policy.row_dtype != np.float32:
                 observations = observations.astype(policy.row_dtype)
             self._memory = np.zeros((len(observations), policy.memory_size), np.float32)
-        batch = Batch(policy, len(self._agent_ids), self._source.spaces.max_pathlength if whole_episodes else steps)
+        batch = Batch(policy, len(self._agent_ids))
         following = self._run(batch, observations, steps, whole_episodes)
         paths = batch.paths(self._agent_ids, self._log_info, self._source.has_learned_reward)
         self._observations = following
@@ -101,7 +100,7 @@ class Rollout:
         row = len(batch.observations) % steps
         if row == 0:
             self._noise = np.stack([batch.policy.noise(rng, steps) for rng in self._rngs], axis=1)
-        actions, dist, memory = batch.step(observations, self._memory, self._noise[row])
+        actions, dist, memory = batch.policy.step(observations, self._memory, self._noise[row])
         if not all_finite(actions):
             index = first_bad_row(actions)
             raise _bad_action(self._agent_ids[index], self._timestep(index))
@@ -236,8 +235,8 @@ class VectorRollout(Rollout):
 class Batch:
     """What happens during one batch, until it is cut into paths."""
 
-    def __init__(self, policy: Policy, environments: int, steps: int) -> None:
-        self.policy, self.step = policy, repeated_step(policy, steps)
+    def __init__(self, policy: Policy, environments: int) -> None:
+        self.policy = policy
         # For each step, the rows of all environments.
         self.observations: list[np.ndarray] = []
         self.actions: list[np.ndarray] = []

@@ -9,7 +9,6 @@ import time
 from typing import Sequence
 
 from irl_lib.errors import UsageError
-from irl_lib.workers.cores import rotate_cores
 from irl_lib.workers.process import WorkerProcess
 from irl_lib.workers.protocol import GRACE_SECONDS, KILL, RemoteTransport, Transport, WorkerDied
 from irl_lib.workers.tasks import Task, Worker
@@ -20,8 +19,6 @@ _FILES_PER_WORKER = 2
 _SPARE_FILES = 24
 #: Less than any worker takes, with Python, NumPy and gymnasium loaded.
 _LEAST_WORKER_BYTES = 30_000_000
-#: A move to another core costs a worker its caches, so there are few of them.
-_TURNS_PER_TASK, _SHORTEST_TURN_SECONDS = 6, 0.02
 
 
 def can_start_processes() -> bool:
@@ -82,9 +79,6 @@ class ProcessTransport(RemoteTransport):
         super().__init__(len(workers), name)
         payloads = [self._dumps(worker) for worker in workers]
         self._processes: list[WorkerProcess] = []
-        self._turn = 0
-        #: None while a worker is new, since threads that it starts during a move would stay on one core.
-        self._turn_seconds: float | None = None
         # Unlike weakref.finalize, this is sure to run before multiprocessing waits for its children at exit.
         self._finalizer = multiprocessing.util.Finalize(self, _shut_down, (self._processes,), exitpriority=0)
         for index, payload in enumerate(payloads):
@@ -107,16 +101,6 @@ class ProcessTransport(RemoteTransport):
         for process in self._processes:
             process.channel.hurry()
 
-    def _wait_for(self, count: int) -> None:
-        """While all workers are busy with one task, they take turns on the cores."""
-        if count == self.size > 1:
-            began = time.monotonic()
-            while not self._wait_until(lambda: len(self._awaited) < count, self._turn_seconds):
-                self._turn += 1
-                rotate_cores(self.pids, self._turn)
-            self._turn_seconds = max((time.monotonic() - began) / _TURNS_PER_TASK, _SHORTEST_TURN_SECONDS)
-        super()._wait_for(count)
-
     def _check_alive(self) -> None:
         for index, process in enumerate(self._processes):
             fate = process.fate()
@@ -136,7 +120,7 @@ class ProcessTransport(RemoteTransport):
         for record in (self._results, self._awaited, self._promises, self._silent_since, self._stopped_since):
             record.pop(index, None)
         self._enqueued = {ticket: worker for ticket, worker in self._enqueued.items() if worker != index}
-        self._processes[index], self._turn_seconds = self._start(index, payload), None
+        self._processes[index] = self._start(index, payload)
 
     def close(self) -> None:
         self._finalizer()

@@ -9,7 +9,6 @@ import numpy as np
 from irl_lib.algos.imitation.nearness import Projection, Trace
 from irl_lib.envs.adapter import Env
 from irl_lib.policies.base import Policy
-from irl_lib.policies.repeated import repeated_step
 
 
 def play(env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection) -> list[Trace]:
@@ -21,7 +20,7 @@ def play_stepwise(
     env: Env, policy: Policy, seeds: Sequence[int], horizon: int, project: Projection
 ) -> Iterator[Trace | None]:
     """`play`, with an item for each step: None, or at an episode's last step its trace."""
-    flatten, step = env.spaces.observation.flatten_one, repeated_step(policy, len(seeds) * horizon)
+    flatten, step = env.spaces.observation.flatten_one, policy.step
     for seed in seeds:
         rows, memory = [flatten(env.reset(seed))], np.zeros((1, policy.memory_size), np.float32)
         earned = 0.0
