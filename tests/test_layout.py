@@ -16,7 +16,7 @@ ROWS = [
     ["optim", "state_space"],
     ["nn", "envs", "workers"],
     ["logger", "settings", "state", "streams"],
-    ["console", "errors"],
+    ["console", "errors", "process"],
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT / "irl_lib").with_suffix("").parts): path

@@ -25,7 +25,6 @@ from irl_lib.algos.rl.ppo import PPO
 from irl_lib.algos.rl.sac import SAC
 from irl_lib.algos.rl.td3 import TD3
 from irl_lib.algos.rl.trpo import TRPO
-from irl_lib.workers import mpi
 
 __all__ = [
     "A3C",
@@ -63,6 +62,3 @@ __all__ = [
 #: The library's own learners and imitation methods, by the names that `--algo` and `--method` take.
 ALGOS = {each.name: each for each in Algorithm.family() if vars(each).get("name")}
 METHODS = {each.name: each for each in Imitator.family() if vars(each).get("name") and each is not Method}
-
-# Under an MPI launcher only rank 0 gets past this line, so that the rest of a script runs once.
-mpi.join()

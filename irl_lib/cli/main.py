@@ -18,6 +18,7 @@ from irl_lib.cli import comparing, inspect, reward, seeds, trained, training
 from irl_lib.cli.values import parse_pairs
 from irl_lib.console import forgiving_streams
 from irl_lib.errors import UsageError, WorkerError
+from irl_lib.process import claim_process
 from irl_lib.runs.interrupts import Interrupts
 
 _COMMANDS = {
@@ -88,13 +89,22 @@ def _run(args: argparse.Namespace) -> None:
     args.handler(args)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status. `argv` is the command line without the program's name."""
+def _take_over_process() -> None:
+    claim_process()
     # Otherwise Python spends a second or two after the command on collecting TensorFlow's objects.
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         with contextlib.suppress(ValueError):  # it may be closed
             sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status.
+
+    `argv` is the command line without the program's name. A program that passes it keeps its process as it is.
+    """
+    if argv is None:
+        _take_over_process()
     with forgiving_streams() as output, warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

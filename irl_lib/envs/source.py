@@ -15,6 +15,7 @@ from typing import Any
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.vector import FirstCopy, Vector, is_vector
 from irl_lib.errors import UsageError
+from irl_lib.process import owns_process
 
 _PACKAGES = ("gymnasium", "gym")
 _simulator_messages: collections.deque[str] = collections.deque(maxlen=100)
@@ -87,7 +88,7 @@ class EnvSource:
         for package, spec in self._registrations:
             if _lookup(package, spec.id) is None:
                 _registry(package)[spec.id] = spec
-        if self._uses_mujoco:
+        if self._uses_mujoco and owns_process():
             _route_mujoco_warnings()
         return self._env(**self.env_kwargs) if self.id is None else _make_by_id(self._package, self.id, self.env_kwargs)
 

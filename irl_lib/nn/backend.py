@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import logging
 import os
 import sys
@@ -13,20 +12,17 @@ import warnings
 from typing import Any, Iterator
 
 from irl_lib.console import open_missing_streams
+from irl_lib.process import OWN_THREADS, collector_paused, owns_process
 
 backend_log = logging.getLogger("irl_lib.tensorflow")
 
 
 @functools.lru_cache(maxsize=None)
 def tensorflow() -> Any:
-    """Return `tensorflow.compat.v1`, imported without its start-up messages."""
-    # Otherwise all sessions share the threads of whatever ran first, however many they ask for.
-    os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
+    """Return `tensorflow.compat.v1`. With TF_CPP_MIN_LOG_LEVEL=3, the import prints nothing."""
     if "tensorflow" in sys.modules:
         return sys.modules["tensorflow"].compat.v1
-    # oneDNN doubles the cost of an update on networks this small.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
     with warnings.catch_warnings(), _stderr_to_log() if quiet else contextlib.nullcontext():
         warnings.simplefilter("ignore")
         with _without_keras(), collector_paused():
@@ -35,6 +31,21 @@ def tensorflow() -> Any:
     if quiet:
         tf.compat.v1.logging.set_verbosity(logging.ERROR)
     return tf.compat.v1
+
+
+@functools.lru_cache(maxsize=None)
+def keep_thread_pools_apart() -> None:
+    """Call before the first graph. Otherwise the user's own sessions would be left with the one thread of ours."""
+    if OWN_THREADS not in os.environ:
+        tf = tensorflow()
+        os.environ[OWN_THREADS] = "1"
+        try:
+            config = tf.ConfigProto(
+                intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1, device_count={"GPU": 0}
+            )
+            tf.Session(graph=tf.Graph(), config=config).close()
+        finally:
+            os.environ.pop(OWN_THREADS, None)
 
 
 def has_xla() -> bool:
@@ -49,22 +60,6 @@ def has_xla() -> bool:
 @functools.lru_cache(maxsize=None)
 def _first_to_compile() -> int:
     return os.getpid()
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """For a block that makes very many lasting objects, which the garbage collector would search again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            # This moves them to the oldest generation unsearched. It would also thaw what the user has frozen.
-            gc.freeze()
-            gc.unfreeze()
-        if was_on:
-            gc.enable()
 
 
 def _has_keras_3() -> bool:
@@ -86,7 +81,7 @@ def _without_keras() -> Iterator[None]:
     before any of Keras has run. With Keras 2 it would fail halfway through, and leave `tf.keras` broken.
     """
     hidden = "keras.src.optimizers"
-    if "keras" in sys.modules or not _has_keras_3():
+    if not owns_process() or "keras" in sys.modules or not _has_keras_3():
         yield
         return
     sys.modules[hidden] = None  # type: ignore[assignment]

@@ -9,7 +9,7 @@ from typing import Any, Callable, NoReturn
 import numpy as np
 
 from irl_lib.errors import UsageError
-from irl_lib.nn.backend import has_xla, tensorflow
+from irl_lib.nn.backend import has_xla, keep_thread_pools_apart, tensorflow
 from irl_lib.nn.keras_layers import finish_keras_layers, has_keras
 from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import assignment_error, variable_error
@@ -95,6 +95,7 @@ class GraphFunction:
 
     def _new_graph(self, values: list[Arrays], shapes: Any, compiled: bool) -> _Graph:
         tensorflow()
+        keep_thread_pools_apart()
         seed, trace, had_keras = self._sizing_seed, Trace(self._sizing_seed is not None), has_keras()
         try:
             with trace.running():

@@ -19,7 +19,7 @@ import numpy as np
 from irl_lib.console import printable
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
-from irl_lib.nn.backend import collector_paused
+from irl_lib.process import collector_paused
 from irl_lib.runs.files import replacing, to_json
 from irl_lib.runs.folder import make_folder, read_config, read_rows
 from irl_lib.runs.marks import check_replaceable, marking

@@ -20,6 +20,7 @@ import weakref
 from typing import Any, Sequence
 
 from irl_lib.errors import UsageError, WorkerError
+from irl_lib.process import claim_process
 from irl_lib.workers.launch import SWITCH, launch_size
 from irl_lib.workers.post import Post
 from irl_lib.workers.process import leave_signals_to_the_learner
@@ -61,7 +62,7 @@ def check_ranks(workers: int) -> None:
         )
 
 
-def _wait_until_every_rank_has_imported_irl_lib() -> Any:
+def _wait_until_every_rank_has_joined() -> Any:
     # Starting MPI waits for good, holding the GIL, for a rank that has exited. The timeout prints this function's name.
     faulthandler.dump_traceback_later(_ARRIVAL_SECONDS, exit=True, file=sys.__stderr__ or 2)
     try:
@@ -78,7 +79,7 @@ def _wait_until_every_rank_has_imported_irl_lib() -> Any:
 def _start_mpi(size: int) -> Any:
     otherwise = f"To run {size} separate copies, set {SWITCH}=0."
     try:
-        mpi = _wait_until_every_rank_has_imported_irl_lib()
+        mpi = _wait_until_every_rank_has_joined()
     except (ImportError, RuntimeError) as error:  # the second if it finds no MPI library
         cause = str(error).partition("\n")[0]
         raise UsageError(
@@ -190,6 +191,7 @@ class _Rank:
     def serve(self) -> None:
         """Never returns, nor raises: the program's own `finally` clauses belong to rank 0."""
         try:
+            claim_process()
             leave_signals_to_the_learner()
             faulthandler.enable(sys.__stderr__ or 2)
             _forget_unfinished_imports()
@@ -234,7 +236,7 @@ class _Rank:
 
 
 def _forget_unfinished_imports() -> None:
-    """A rank stops in the middle of importing irl_lib, and perhaps of the module that defines the environment."""
+    """A rank may stop in the middle of an import, perhaps of the module that defines the environment."""
     specs = {name: getattr(module, "__dict__", {}).get("__spec__") for name, module in list(sys.modules.items())}
     unfinished = tuple(f"{name}." for name, spec in specs.items() if getattr(spec, "_initializing", False))
     for name in specs:

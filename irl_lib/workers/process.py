@@ -17,6 +17,7 @@ import threading
 from typing import Any, Callable
 
 from irl_lib.console import forgive, open_missing_streams
+from irl_lib.process import claim_process
 from irl_lib.workers.channel import Channel
 from irl_lib.workers.protocol import GRACE_SECONDS, Host
 from irl_lib.workers.threads import one_thread_environment
@@ -139,6 +140,7 @@ def _collect_once() -> None:
 
 
 def _serve(connection: Any, parent: int) -> None:
+    claim_process()
     leave_signals_to_the_learner()
     atexit.register(_collect_once)
     if sys.platform == "linux":

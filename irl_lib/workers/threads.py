@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from typing import Any
+import threading
+from typing import Iterator
 
 from threadpoolctl import ThreadpoolController
 
 _VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_limiting = threading.Lock()
 
 
 def one_thread_environment() -> dict[str, str]:
@@ -22,6 +24,12 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> Any:
-    """A context with the same limit on this process."""
-    return _controller().limit(limits=1, user_api="blas") if one_thread_environment() else contextlib.nullcontext()
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The same limit on this process for a block."""
+    # A block that began within another thread's would take that limit for the user's own, and restore it for good.
+    with contextlib.ExitStack() as stack:
+        if one_thread_environment() and _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_controller().limit(limits=1, user_api="blas"))
+        yield

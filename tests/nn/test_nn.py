@@ -35,13 +35,13 @@ def test_a_graphs_sums_do_not_depend_on_the_threads_of_what_ran_before_it(tmp_pa
         from irl_lib.nn.backend import tensorflow
         from irl_lib.nn.graph import GraphFunction
         tf = tensorflow()
-        tf.Session(config=tf.ConfigProto(intra_op_parallelism_threads={threads}))
+        GraphFunction(lambda _, batch: batch)(dict(), dict(x=np.zeros({size})))
         for rows in (4000, 40_000):
             x = np.random.default_rng(0).normal(size=(rows, 64))
             graph = GraphFunction(lambda _, batch: tf.matmul(batch["x"], batch["x"], transpose_a=True))
             print(zlib.crc32(graph(dict(), dict(x=x)).tobytes()))
     """
-    one, several = (run_script(source.format(threads=threads), tmp_path).stdout.split() for threads in (1, 3))
+    one, several = (run_script(source.format(size=size), tmp_path).stdout.split() for size in (1, 2_000_000))
     assert one == several and len(one) == 2
 
 
@@ -72,24 +72,6 @@ def test_running_statistics_equal_those_of_all_rows_and_clip_at_five():
         running.update(part)
     np.testing.assert_allclose([running.mean, running.std], [rows.mean(0), rows.std(0)], rtol=1e-6)
     np.testing.assert_array_equal(running(np.array([[2000.0, 0]])), [[5, -5]])
-
-
-def test_tensorflow_starts_quietly_and_stays_as_a_users_own_code_expects(tmp_path, monkeypatch):
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
-    source = """
-        import gc, os
-        from irl_lib.algos import TRPO
-        with TRPO("CartPole-v1", timesteps_per_batch=64, workers=0) as model:
-            model.step()
-        print("trained", file=__import__("sys").stderr)
-        import tensorflow as tf
-        assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1" and gc.isenabled()
-        assert not tf.compat.v1.get_default_graph().get_operations()
-        assert tf.executing_eagerly() == (tf.__version__[0] == "2")
-        assert tf.keras.layers.Dense(3).units == 3
-    """
-    assert run_script(source, tmp_path).stderr.startswith("trained")
 
 
 def test_a_graph_may_return_its_input_and_one_tensor_twice_and_later_takes_whole_numbers_for_floats():

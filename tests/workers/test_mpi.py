@@ -46,7 +46,8 @@ def finish(job):
 
 MODULE = """
 import os
-import irl_lib.algos  # the other ranks stop here, before the class exists
+from irl_lib.workers import mpi
+mpi.join()  # the other ranks stop here, before the class exists
 from tests.toys import Point
 
 class Marking(Point):
@@ -86,7 +87,7 @@ print(json.dumps(dict(weights=weights, busy=busy, refusal=refusal, child=child))
 
 
 @needs_mpi
-def test_an_unchanged_script_runs_once_and_gets_the_weights_of_local_processes(launch, tmp_path):
+def test_a_script_that_joins_runs_once_and_gets_the_weights_of_local_processes(launch, tmp_path):
     (tmp_path / "marking.py").write_text(MODULE)
     status, output, errors = finish(launch(3, "-c", SCRIPT))
     assert status == 0, errors
@@ -101,6 +102,20 @@ def test_an_unchanged_script_runs_once_and_gets_the_weights_of_local_processes(l
     assert "3 workers need 4 MPI ranks" in report["refusal"]
     assert "Only 1 of the 2 MPI ranks" in errors
     assert report["child"] == "0\n"
+
+
+@needs_mpi
+def test_every_rank_gets_past_the_import_and_only_rank_0_past_the_first_model(launch):
+    source = """
+        import sys
+        from tests.toys import sample, small_trpo
+        sys.stdout.write(f"joined={'mpi4py' in sys.modules} ")
+        with small_trpo(workers=None) as model:
+            sample(model, 10)
+            sys.stdout.write(f"{type(model.samplers.transport).__name__} ")
+    """
+    status, output, errors = finish(launch(2, "-c", source))
+    assert (status, sorted(output.split())) == (0, ["MpiTransport", "joined=False", "joined=False"]), errors
 
 
 @needs_mpi
@@ -167,7 +182,7 @@ def test_the_others_do_not_wait_for_good_for_a_rank_that_never_comes(launch):
             mpi.join()
     """
     _, _, errors = finish(launch(2, "-c", source))
-    assert "wait_until_every_rank_has_imported_irl_lib" in errors
+    assert "wait_until_every_rank_has_joined" in errors
 
 
 @needs_mpi

@@ -233,6 +233,7 @@ class Algorithm(Iterations, Model, Part):
 
     def make_samplers(self, source: EnvSource) -> SamplerPool:
         """The pool, which starts its workers at the first batch."""
+        mpi.join()
         workers = mpi.sampler_ranks() if self.workers is None else self.workers
         n_envs = self.n_envs or (None if source.is_instance or source.is_vector else max(self.default_envs(), workers))
         limits: Any = {"step_timeout": self.step_timeout, "max_restarts": self.max_restarts, "log_info": self.log_info}
