@@ -2,7 +2,10 @@
 
 A class lists the attributes that change in training as `checkpointed`. A subclass lists only those that it adds.
 An attribute may hold arrays, JSON values, a random generator, an object with `checkpointed` or with `get_state` and
-`set_state`, or lists and dicts (by text keys) of these. The names are part of the checkpoint's format.
+`set_state`, or lists and dicts (by text keys) of these.
+
+Each is stored under a key, which is part of the checkpoint's format: its name without leading underscores. An attribute
+that is renamed keeps its key with an entry such as "_optimizer as adam". Other changes need `runs/migration.py`.
 """
 
 from __future__ import annotations
@@ -18,8 +21,12 @@ from irl_lib.errors import UsageError
 _OWN_STATE = "@state"
 
 
-def _names(value: Any) -> list[str]:
-    return [name for base in reversed(type(value).__mro__) for name in vars(base).get("checkpointed", ())]
+def stored_keys(value: Any) -> dict[str, str]:
+    """The key of each attribute in `checkpointed`. Beside a subclass's `rng`, a base's `_rng` keeps its underscore."""
+    entries = [entry for base in reversed(type(value).__mro__) for entry in vars(base).get("checkpointed", ())]
+    wanted = {name: key or name.lstrip("_") for name, _, key in (entry.partition(" as ") for entry in entries)}
+    keys = list(wanted.values())
+    return {name: key if keys.count(key) == 1 else name for name, key in wanted.items()}
 
 
 def _is_stateful(value: Any) -> bool:
@@ -30,7 +37,7 @@ def snapshot(value: Any) -> Any:
     """The tree for `value`. It shares its arrays with it."""
     if _is_stateful(value):
         own = {_OWN_STATE: snapshot(value.get_state())} if hasattr(value, "get_state") else {}
-        return {**own, **{name: snapshot(getattr(value, name)) for name in _names(value)}}
+        return {**own, **{key: snapshot(getattr(value, name)) for name, key in stored_keys(value).items()}}
     if isinstance(value, np.random.Generator):
         return snapshot(value.bit_generator.state)
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
@@ -56,9 +63,11 @@ def restore(target: Any, tree: Any) -> Any:
     if _is_stateful(target):
         if _OWN_STATE in tree:
             target.set_state(tree[_OWN_STATE])
-        for name in _names(target):
-            if name in tree:
-                setattr(target, name, restore(getattr(target, name), tree[name]))
+        for name, key in stored_keys(target).items():
+            # A migration cannot tell a user's own objects from dicts, so it leaves their attributes' names as keys.
+            found = key if key in tree else name
+            if found in tree:
+                setattr(target, name, restore(getattr(target, name), tree[found]))
         return target
     if isinstance(target, np.random.Generator):
         target.bit_generator.state = tree

@@ -93,7 +93,7 @@ def same_future(model, loaded):
     for name in ("algo", "discriminator"):
         ours, theirs = (snapshot(getattr(each, name, None)) for each in (model, loaded))
         for tree in (ours, theirs) if name == "algo" else ():
-            del tree["_episodes"]
+            del tree["episodes"]
         np.testing.assert_equal(theirs, ours)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # What zipfile, NumPy and json raise on changed bytes, and what a file with other entries leads to.
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, SyntaxError)
@@ -140,11 +140,11 @@ def write_archive(file: IO[bytes], header: dict[str, Any], arrays: dict[str, Any
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def read_archive(path: pathlib.Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read_archive(path: pathlib.Path, header_only: bool = False) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The inverse of `write_archive`. It never unpickles."""
     with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         # NumPy reads as far as an array's shape says, so with a changed shape it would never reach the checksum.
         if archive.zip and archive.zip.testzip():
             raise zipfile.BadZipFile("a checksum is wrong")
         header = from_json(archive["header"].tobytes().decode(), path)
-        return header, {name: archive[name] for name in archive.files if name != "header"}
+        return header, {name: archive[name] for name in archive.files if name != "header" and not header_only}

@@ -36,8 +36,10 @@ CONFIG, POLICY, DISCRIMINATOR = "config.json", "policy.npz", "discriminator.npz"
 BEST_POLICY, CHECKPOINT, PREVIOUS_CHECKPOINT = "best_policy.npz", "checkpoint.npz", "previous_checkpoint.npz"
 PROGRESS, DEBUG_LOG, PLOT, LOCK = "progress.csv", "debug.log", "plot.png", ".lock"
 LAST_POLICY, RANKED_REWARD = "last_policy.npz", "ranked_reward.npz"
+CHECKPOINT_DEMOS = "checkpoint_demos.npz"
+_RESULTS = (POLICY, BEST_POLICY, LAST_POLICY, DISCRIMINATOR, RANKED_REWARD)
 #: The .npz files that a run may have.
-ARCHIVES = (POLICY, BEST_POLICY, LAST_POLICY, DISCRIMINATOR, RANKED_REWARD, CHECKPOINT, PREVIOUS_CHECKPOINT)
+ARCHIVES = (*_RESULTS, CHECKPOINT, PREVIOUS_CHECKPOINT, CHECKPOINT_DEMOS)
 
 
 def make_folder(folder: PathLike) -> pathlib.Path:
@@ -72,7 +74,8 @@ def has_config(folder: PathLike) -> bool:
 def check_unused(folder: PathLike) -> None:
     """Refuse a folder that holds a run, or a part of one."""
     path = pathlib.Path(folder).expanduser()
-    for name in [CONFIG] if has_config(path) else [name for name in ARCHIVES if os.path.exists(path / name)]:
+    parts = [name for name in ARCHIVES if name != CHECKPOINT_DEMOS and os.path.exists(path / name)]
+    for name in [CONFIG] if has_config(path) else parts:
         raise UsageError(f"{folder} already holds a run ({name}). Choose another folder, resume it, or remove it.")
 
 
@@ -86,7 +89,9 @@ def _remove(*paths: pathlib.Path) -> None:
 def discard_logs(folder: PathLike) -> None:
     """Remove what a run wrote before its first iteration."""
     path = pathlib.Path(folder).expanduser()
-    _remove(path / CHECKPOINT, *(located(path, name) for name in (CONFIG, DEBUG_LOG, PROGRESS)))
+    _remove(
+        path / CHECKPOINT, path / CHECKPOINT_DEMOS, *(located(path, name) for name in (CONFIG, DEBUG_LOG, PROGRESS))
+    )
     with contextlib.suppress(FileNotFoundError):
         if not (path / LOCK).stat().st_size:  # ours is empty
             _remove(path / LOCK)
@@ -95,7 +100,7 @@ def discard_logs(folder: PathLike) -> None:
 def discard_results(folder: PathLike) -> None:
     """Remove a run's networks and its picture."""
     path = pathlib.Path(folder).expanduser()
-    _remove(*(path / name for name in ARCHIVES if name not in (CHECKPOINT, PREVIOUS_CHECKPOINT)))
+    _remove(*(path / name for name in _RESULTS))
     discard_picture(path)
 
 

@@ -177,7 +177,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(run, monkeypatch, c
     with load(run) as algo:
         algo.log_to(run)
         monkeypatch.setattr(files.os, "fsync", full)
-        with pytest.raises(UsageError, match=r"Cannot write .*checkpoint.npz: No space left"):
+        with pytest.raises(UsageError, match=r"Cannot write .*policy.npz: No space left"):
             algo.learn(progress=False)
         monkeypatch.setattr(algo.logger.outputs[-1], "write_row", full)
         with pytest.raises(UsageError, match="Cannot write the logs: No space left"):
@@ -273,11 +273,13 @@ def test_a_run_on_another_thread_saves_too(tmp_path):
 
 
 KILLED = """
-import csv, os, signal, sys
+import csv, os, signal, sys, warnings
 from irl_lib import load
 from irl_lib.algos.rl import on_policy
 from irl_lib.runs.tensorboard import TensorBoardOutput
 
+# A kill after the policy and before the checkpoint leaves a newer policy, which is kept aside.
+warnings.filterwarnings("ignore", "The run had got further|.*checkpoint.npz is missing")
 # Without TensorFlow a fork is safe, and nearly all of a run's time goes to writing.
 on_policy.tensorflow = TensorBoardOutput.write_row = lambda *_: None
 
@@ -301,7 +303,7 @@ def kill_before(number, names):
 
 drafts = 0
 moments = [(number, ["write"]) for number in (1, 3, 10, 30, 100, 300)]
-for moment in moments + [(number, ["open", "fsync", "replace", "unlink"]) for number in range(1, 15)]:
+for moment in moments + [(number, ["open", "fsync", "replace", "unlink"]) for number in range(1, 21)]:
     child = os.fork()
     if not child:
         algo = load("run")
@@ -322,7 +324,7 @@ print(algo.iteration)
 """
 
 
-def test_a_run_that_is_killed_before_any_of_twenty_file_operations_goes_on_each_time(tmp_path):
+def test_a_run_that_is_killed_before_any_of_its_file_operations_goes_on_each_time(tmp_path):
     result = run_script(KILLED, tmp_path)
     assert int(result.stdout) > 1 and not result.stderr
 
@@ -349,8 +351,8 @@ def test_a_dict_keeps_its_kind():
 
 
 def test_a_run_without_a_checkpoint_or_with_a_newer_one_is_refused(run, monkeypatch):
-    monkeypatch.setattr(files, "FORMAT_VERSION", 0)
-    with pytest.raises(UsageError, match="format version 1"):
+    monkeypatch.setattr(files, "FORMAT_VERSION", 1)
+    with pytest.raises(UsageError, match="format version 2"):
         load(run)
     for path in run.glob("*checkpoint.npz"):
         path.unlink()

@@ -95,12 +95,12 @@ def test_a_cut_off_policy_file_gets_a_message(model, tmp_path, share):
 
 
 def test_a_newer_format_is_refused(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "FORMAT_VERSION", 2)
+    monkeypatch.setattr(files, "FORMAT_VERSION", 3)
     model.save(tmp_path)
     monkeypatch.undo()
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 3
     for read in (load_policy, folder.read_config):
-        with pytest.raises(UsageError, match="format version 2"):
+        with pytest.raises(UsageError, match="format version 3"):
             read(tmp_path)
 
 

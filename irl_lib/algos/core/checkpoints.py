@@ -24,7 +24,7 @@ CHANGEABLE = (
 )
 _CLASSES = ("algo", "policy", "value_function", "discriminator")
 # An imitation run only logs the environment's reward, so that may be anything.
-_ENVIRONMENT_REWARDS = ("/_episodes/", "/best_return", "rewards")
+_ENVIRONMENT_REWARDS = ("/episodes/", "/_episodes/", "/best_return", "rewards")
 # Elsewhere an infinity may be meant, as in a least error so far.
 _NETWORKS = ("/algo/policy/", "/algo/value_function/", "/trainer/discriminator/")
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Sequence
 
 from irl_lib.nn.graph import use_device
 from irl_lib.samplers.paths import Path, complete_paths, concatenate
-from irl_lib.state import snapshot
+from irl_lib.state import snapshot, stored_keys
 from irl_lib.workers.tasks import LearnerResult, LearnerTask, Worker
 
 
@@ -47,7 +47,8 @@ class Learner(Worker):
     def on_get_params(self, with_state: bool = False) -> LearnerResult:
         """`with_state` puts the learner's part of a checkpoint in `stats`."""
         state = snapshot(self._algo) if with_state else {}
-        return self._result({name: state[name] for name in state if name not in self._algo.counters})
+        counters = {stored_keys(self._algo)[name] for name in self._algo.counters}
+        return self._result({key: state[key] for key in state if key not in counters})
 
     def on_put_params(self, weights: Any) -> LearnerResult:
         """Take the policy's state, or the vector of its trainable weights."""

@@ -199,10 +199,10 @@ class Model(Configurable):
             self._make_room(path)
             if new:
                 on_error.callback(run_folder.discard_logs, path)
-            # First, so that a run can go on whenever it is killed.
-            write_checkpoint(path, content, keep_previous=False)
             if not new and self.history:
                 self._write_networks(path)
+            # Before the settings and the logs, so that a run can go on whenever it is killed.
+            write_checkpoint(path, content, keep_previous=False)
             self._write_config(path)
             self.logger.outputs += [lock, *run_folder.start_logs(path, self.logger, keep_text=resumed)]
             on_error.pop_all()
@@ -211,7 +211,7 @@ class Model(Configurable):
             self.logger.log(f"Going on from the checkpoint at {self.algo.total_timesteps:,} steps.")
 
     def save(self, folder: PathLike) -> None:
-        """Write a checkpoint, the policy, the settings and the logs so far into `folder`.
+        """Write the policy, the settings, a checkpoint and the logs so far into `folder`.
 
         They replace what this model saved there, or was loaded from. Any other run moves to `folder/replaced-N`,
         with a warning, and the user's own files stay.
@@ -227,14 +227,17 @@ class Model(Configurable):
             else:
                 self._make_room(path)
                 run_folder.discard_picture(path)
-            write_checkpoint(path, content, keep_previous=own)
-            self._saved_as[path] = run_folder.stamp(path)
-            self._write_networks(path)
-            self._write_config(path)
+            try:
+                # The small files that users need most go first, since the disk may fill up.
+                self._write_networks(path)
+                self._write_config(path)
+                self.saved_timesteps = self.algo.total_timesteps
+                write_checkpoint(path, content, keep_previous=own)
+            finally:
+                self._saved_as[path] = run_folder.stamp(path)
             for output in [] if own else run_folder.start_logs(path, self.logger):
                 with naming_a_full_disk():
                     output.close()
-        self.saved_timesteps = self.algo.total_timesteps
 
     def _was_loaded_from(self, folder: pathlib.Path) -> bool:
         return self.origin == (folder, run_folder.stamp(folder))
