@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from irl_lib.algos.core.model import load
     from irl_lib.algos.imitation.imitate import imitate
-    from irl_lib.algos.imitation.ranking import fit_reward
+    from irl_lib.algos.rewards.ranking import fit_reward
     from irl_lib.demos import load_expert_rollouts
     from irl_lib.errors import DemonstrationError, UsageError, WorkerError
     from irl_lib.runs.export import export
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "fit_reward": "algos.imitation.ranking",
+    "fit_reward": "algos.rewards.ranking",
     "LearnedRewardWrapper": "runs.learned_reward",
     "load_reward": "runs.learned_reward",
     "export": "runs.export",

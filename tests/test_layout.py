@@ -8,6 +8,7 @@ ROWS = [
     ["cli"],
     ["__init__", "algos.__init__"],
     ["algos.imitation"],
+    ["algos.rewards"],
     ["algos.rl"],
     ["algos.core"],
     ["runs"],

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _fit_and_judge(args: argparse.Namespace) -> dict[str, Any]:
-    from irl_lib.algos.imitation.ranking import fit_reward
+    from irl_lib.algos.rewards.ranking import fit_reward, users_reward
     from irl_lib.runs import folder as run_folder
     from irl_lib.runs.learned_reward import load_reward
     from irl_lib.runs.marks import check_replaceable
@@ -58,7 +58,7 @@ def _fit_and_judge(args: argparse.Namespace) -> dict[str, Any]:
     settings = parse_pairs("--set", [item for items in args.set for item in items])
     where = {"env": args.env, "env_kwargs": args.env_kwargs, "experts": args.demos}
     rankings = {"groups": args.groups, "pairs": args.pairs, "seed": count(0, least=0).check("--seed", args.seed)}
-    for key in {"run", *where, *rankings} & settings.keys():
+    for key in {"run", "refit", *where, *rankings} & settings.keys():
         raise UsageError(f"'{key}' is not a setting. It has a flag of its own: see 'irl-lib reward --help'.")
     saved = SavedRun(args.run, **where, demo_features=settings.get("demo_features"))
     picture = saved.folder / _PICTURE if args.out is None else pathlib.Path(args.out).expanduser()
@@ -69,13 +69,13 @@ def _fit_and_judge(args: argparse.Namespace) -> dict[str, Any]:
     if asked and not ranked:
         raise UsageError("--groups, --pairs and --refit are for the ranked reward, so leave out --kind.")
     again = {"demo_features": settings.get("demo_features")}
-    reward: Any = load_reward(args.run, ranked=ranked, **again) if not ranked or (file.exists() and not asked) else None
-    # The user's own ranking cannot be made again from the run, so it is replaced only on request.
-    fitted = ranked and not (reward and reward.discriminator.ranked_by_user)
-    if fitted:
-        reward = fit_reward(args.run, **where, **rankings, **settings)
+    fitted = ranked and bool(asked or not users_reward(args.run, **again))
+    if ranked:
+        reward = fit_reward(args.run, **where, **rankings, refit=args.refit, **settings)
     elif settings.keys() - again.keys():
-        raise UsageError("--set is for fitting a ranked reward. To replace one from your own ranking, add --refit.")
+        raise UsageError("--set is for fitting a ranked reward, so leave out --kind.")
+    else:
+        reward = load_reward(args.run, **again)
     result = {"kind": args.kind, "saved": str(file) if fitted else None}
     if not saved.settings:
         return result

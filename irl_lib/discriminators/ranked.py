@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any, Sequence
 
 import numpy as np
@@ -57,6 +58,8 @@ class RankedReward(Discriminator):
         self.finishing_reward = 0.0
         #: Whether the user gave the ranking, so that it cannot be made again from the run.
         self.ranked_by_user = False
+        #: For a reward that was fitted to a run: its policy's digest, and the arguments with which to fit it again.
+        self.recipe: dict[str, Any] = {}
         self._rng = rng
 
     def _features(self, observations: Any, actions: Any = None, next_observations: Any = None) -> np.ndarray:
@@ -161,9 +164,11 @@ class RankedReward(Discriminator):
 
     def get_state(self) -> Arrays:
         facts = {name: np.array(getattr(self, name)) for name in ("finishing_reward", "ranked_by_user")}
+        facts["recipe"] = np.array(json.dumps(self.recipe))
         return {**with_prefix("params", self.params), **with_prefix("filter", self.filter.get_state()), **facts}
 
     def set_state(self, state: Arrays) -> None:
         self.params = under_prefix("params", state)
         self.filter.set_state(under_prefix("filter", state))
         self.finishing_reward, self.ranked_by_user = float(state["finishing_reward"]), bool(state["ranked_by_user"])
+        self.recipe = dict(json.loads(str(state.get("recipe", "{}"))))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import pathlib
+import warnings
 from collections.abc import Mapping
 from typing import Any, Callable, NamedTuple
 
@@ -21,6 +23,8 @@ from irl_lib.runs.files import read_archive, reading
 from irl_lib.runs.folder import DISCRIMINATOR, RANKED_REWARD
 
 _ROWS_AT_ONCE = 50_000
+#: Files that were copied together get times of writing that are at most this far apart.
+_COPYING_SECONDS = 2
 
 
 class OptionRewards(NamedTuple):
@@ -238,9 +242,29 @@ def load_reward(
         )
     name = RANKED_REWARD if ranked else DISCRIMINATOR
     network = run_folder.read_network(run, name, Discriminator, discriminator_class)
+    if ranked and path.is_dir() and is_stale(network, path):
+        warnings.warn(f"{run} has trained on since its ranked reward was fitted. fit_reward renews it.", stacklevel=2)
     ending = {} if ranked else {"log_odds": config.get("absorbing_log_odds"), "floor": config.get("absorbing_floor", 0)}
     features = run_features(folder, demo_features)
     return LearnedReward(network, gamma=settings.get("algo.gamma", 0.99), features=features, **ending)
+
+
+def policy_digest(folder: pathlib.Path) -> str:
+    """What tells a run's policy from any other, wherever the folder is copied."""
+    with reading(folder, run_folder.POLICY) as path:
+        arrays = read_archive(path)[1]
+    return hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays))).hexdigest()
+
+
+def is_stale(network: Any, folder: pathlib.Path) -> bool:
+    """Whether the folder's ranked reward, `network`, was fitted to another policy than the one that is now there."""
+    policy = folder / run_folder.POLICY
+    if network.ranked_by_user or not policy.exists():
+        return False
+    if "policy" in network.recipe:
+        return network.recipe["policy"] != policy_digest(folder)
+    # Version 0.1.0 stored no digest.
+    return policy.stat().st_mtime > (folder / RANKED_REWARD).stat().st_mtime + _COPYING_SECONDS
 
 
 def config_of(folder: pathlib.Path) -> dict[str, Any]:

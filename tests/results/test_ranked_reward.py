@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import gymnasium
@@ -7,13 +8,12 @@ import pytest
 
 from irl_lib import UsageError, fit_reward, load, load_reward
 from irl_lib.algos import AIRL, BC, FixedReward
-from irl_lib.algos.imitation import ranking
 from irl_lib.cli.main import main
 from irl_lib.demos import record_rollouts, save_rollouts
 from irl_lib.discriminators import AIRLDiscriminator, RankedReward
 from irl_lib.envs.source import EnvSource
-from irl_lib.runs.folder import read_rows
-from irl_lib.runs.learned_reward import LearnedReward
+from irl_lib.runs.folder import read_rows, write_network
+from irl_lib.runs.learned_reward import LearnedReward, is_stale
 from irl_lib.runs.reward_report import RewardReport
 from irl_lib.runs.saved_run import SavedRun
 from irl_lib.samplers.graded import Level, graded_paths
@@ -92,67 +92,43 @@ def test_where_the_expert_finishes_its_ending_beats_any_step_and_a_crash_does_no
     assert fit_reward(tmp_path, env=Corridor, steps_per_level=10, updates=1, finishes=False).ending([0.8]) == 0
 
 
-class Ledge(Point):
-    """A wind blows an idle agent off it. The expert stays at the origin, and the environment's reward is NaN."""
-
-    def step(self, action):
-        self.x[0] += 0.1
-        observation, *_, info = super().step(action)
-        return observation, np.nan, bool(observation[0] > 1.2), False, info
+def train_on(run):
+    with load(run) as model:
+        model.algo.set_param_values(0.9 * model.algo.get_param_values())
+        model.save(run)
 
 
-@pytest.fixture(scope="module")
-def ledge(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ledge")
-    paid = gymnasium.wrappers.TransformReward(Ledge(), lambda _: 0)
-    experts = record_rollouts(paid, lambda x: np.clip(-2 * x - [0.5, 0], -1, 1), 20, max_pathlength=40)
-    with BC(Ledge, experts, max_pathlength=40, policy=dict(hidden_sizes=(16,)), workers=0, judge=False) as model:
-        model.learn(1000, progress=False).save(folder)
-    return folder
+def test_a_reward_that_is_older_than_the_runs_policy_is_fitted_again_with_its_settings(run):
+    def rewards():
+        return FixedReward(Point, run, **TINY).reward(NEAR_TO_FAR)
+
+    before = load_reward(run, ranked=True)(NEAR_TO_FAR)
+    np.testing.assert_array_equal(rewards(), before)
+    train_on(run)
+    with pytest.warns(UserWarning, match="has trained on"):
+        load_reward(run, ranked=True)
+    after = rewards()
+    assert (after != before).all() and (load_reward(run, ranked=True)(NEAR_TO_FAR) == after).all()
+    np.testing.assert_array_equal(fit_reward(run, steps_per_level=400, **QUICK)(NEAR_TO_FAR), after)
 
 
-def test_what_a_challenger_finds_loses_its_reward_unless_it_is_near_the_expert(ledge, run, monkeypatch):
-    def fit(place, folder=ledge, env=Ledge, **settings):
-        calls = []
-        monkeypatch.setattr(ranking, "challenger_paths", lambda *_: calls.append(1) or stay_at(place, 20))
-        reward = fit_reward(folder, env=env, steps_per_level=400, **QUICK, **settings)
-        return reward([place, place]), len(calls)
-
-    (unchallenged, none), (challenged, both) = fit(-0.9, challenges=0), fit(-0.9)
-    assert (none, both) == (0, 3) and challenged < min(unchallenged / 2, 0.25)
-    assert fit(0.0)[1] == 1 and fit(0.0)[0] > 0.5
-    assert fit(-0.9, run, Point)[1] == 0  # nothing falls there
+def test_a_reward_of_the_first_release_is_stale_if_the_policy_was_written_later(run):
+    network = load_reward(run, ranked=True).discriminator
+    network.recipe = {}
+    write_network(run / "ranked_reward.npz", network)
+    assert not is_stale(network, run)
+    os.utime(run / "ranked_reward.npz", (0, 0))
+    assert is_stale(network, run)
 
 
-class FilmedLedge(Ledge):
-    observation_space = gymnasium.spaces.Dict(
-        place=Ledge.observation_space, frame=gymnasium.spaces.Box(0, 255, (8, 8, 1), np.uint8)
-    )
-
-    def reset(self, seed=None, options=None):
-        place, info = super().reset(seed=seed)
-        return {"place": place, "frame": np.zeros((8, 8, 1), np.uint8)}, info
-
-    def step(self, action):
-        place, _, *rest = super().step(action)
-        return ({"place": place, "frame": np.zeros((8, 8, 1), np.uint8)}, 0.0, *rest)
-
-
-def test_an_image_inside_a_dict_spares_the_challenges_as_a_plain_image_does(tmp_path, monkeypatch):
-    experts = record_rollouts(FilmedLedge, lambda x: np.clip(-2 * x["place"] - [0.5, 0], -1, 1), 3, max_pathlength=40)
-    with BC(FilmedLedge, experts, max_pathlength=40, workers=0, judge=False) as model:
-        model.learn(200, progress=False).save(tmp_path)
-    calls = []
-    monkeypatch.setattr(ranking, "challenger_paths", lambda *_: calls.append(1))
-    fit_reward(tmp_path, env=FilmedLedge, steps_per_level=200, updates=1)
-    assert not calls
-
-
-def test_a_challenger_learns_from_the_reward_alone(ledge):
-    reward, source = fit_reward(ledge, env=Ledge, steps_per_level=200, **QUICK), EnvSource(Ledge, None, 40)
-    first, later = (ranking.challenger_paths(reward, source, steps, 0) for steps in (1, 24_000))
-    earned = [np.concatenate([path["rewards"] for path in paths]).mean() for paths in (first, later)]
-    assert earned[1] > 1.2 * earned[0]
+def test_a_reward_from_the_users_ranking_is_replaced_only_on_request(run):
+    own = fit_reward(run, groups=[stay_at(0.9), stay_at(0)], **QUICK)(NEAR_TO_FAR)
+    train_on(run)
+    for kept in (fit_reward(run), FixedReward(Point, run, **TINY).reward, load_reward(run, ranked=True)):
+        np.testing.assert_array_equal(kept(NEAR_TO_FAR), own)
+    with pytest.raises(UsageError, match="refit=True"):
+        fit_reward(run, updates=5)
+    assert fit_reward(run, refit=True, steps_per_level=100, **QUICK)(NEAR_TO_FAR).argmax() == 0
 
 
 def test_a_level_scales_box_actions_about_their_centre_and_replaces_discrete_ones():
@@ -205,8 +181,6 @@ def test_preferred_pairs_order_the_rewards_and_say_whether_ending_soon_is_the_ai
         (dict(groups=[], pairs=[]), "not both"),
         (dict(groups=[stay_at(0), [{"observations": np.zeros((4, 3))}]]), "shape"),
         (dict(groups=[stay_at(0), stay_at(1)], steps_per_level=5), "steps_per_level needs"),
-        (dict(groups=[stay_at(0), stay_at(1)], challenges=1), "challenges needs"),
-        (dict(challenges=-1), "challenges must be"),
         (dict(steps_per_level=10**7), "at most 7,142,857"),
         (dict(update=5), "Did you mean 'updates'"),
         (dict(env="CartPole-v1"), "shape|space"),

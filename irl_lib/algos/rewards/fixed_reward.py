@@ -9,7 +9,7 @@ from typing import Any
 
 from irl_lib.algos.core.reward_source import RewardSource, Scorer
 from irl_lib.algos.core.trainer import Trainer
-from irl_lib.algos.imitation.ranking import reward_to_train_on
+from irl_lib.algos.rewards.ranking import reward_to_train_on
 from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.demos.checking.features import Features, features_setting
 from irl_lib.discriminators.base import Discriminator, replace_rewards

@@ -10,7 +10,6 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from irl_lib.algos.imitation.challenge import challenger_paths, grade_of
 from irl_lib.demos.checking.endings import ended_early, finished_episodes
 from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, transition_rows
@@ -19,9 +18,8 @@ from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.nn.ops import Arrays
-from irl_lib.policies.images import has_images
 from irl_lib.runs import folder as run_folder
-from irl_lib.runs.learned_reward import LearnedReward, config_of, load_reward
+from irl_lib.runs.learned_reward import LearnedReward, config_of, is_stale, load_reward, policy_digest
 from irl_lib.runs.saved_run import SavedRun, episodes_in
 from irl_lib.samplers.evaluation import check_same_spaces
 from irl_lib.samplers.graded import LEVELS, Level
@@ -30,9 +28,6 @@ from irl_lib.settings import count, flag
 
 #: The most values in all the graded observations together. The fit holds several copies of them.
 _MOST_NUMBERS = 100_000_000
-#: A challenger trains for this many times `steps_per_level`. One with a better grade than this has found no fault.
-_CHALLENGER_LEVELS, _HONEST_GRADE = 25, 0.5
-_USUAL_CHALLENGES = 3
 
 
 def fit_reward(
@@ -46,7 +41,7 @@ def fit_reward(
     demo_features: Any = None,
     finishes: bool | None = None,
     steps_per_level: int | None = None,
-    challenges: int | None = None,
+    refit: bool = False,
     seed: int = 0,
     **settings: Any,
 ) -> LearnedReward:
@@ -65,32 +60,49 @@ def fit_reward(
         demo_features: the run's setting of that name again, if it was a function.
         finishes: whether ending an episode early is the aim. None takes it from the demonstrations or the ranking.
         steps_per_level: environment steps for each of the seven versions of the policy. None is 4,000.
-        challenges: how many new agents at most, one after the other, train on the reward for 25 times those steps
-            and are then graded too. None is 3 where the expert survives and the weakest version does not, and else 0.
+        refit: replace a reward that was fitted to your own ranking or answers. Otherwise that one is returned.
         seed: fixes those steps and the fit.
         **settings: those of `RankedReward`, such as `inputs` and `updates`.
     """
     saved = SavedRun(run, env, env_kwargs, experts, demo_features)
-    reward = _fit(saved, groups, pairs, finishes, steps_per_level, challenges, seed, settings)
+    own = None if refit or groups is not None or pairs is not None else users_reward(run, demo_features)
+    if own:
+        if settings or finishes is not None or steps_per_level is not None:
+            raise UsageError(f"{run} has a reward from your own ranking. To replace it, add refit=True (--refit).")
+        return own
+    reward = _fit(saved, groups, pairs, finishes, steps_per_level, seed, settings)
     _save(reward, saved)
     return reward
+
+
+def users_reward(run: PathLike, demo_features: Any = None) -> LearnedReward | None:
+    """The folder's reward if it came from the user's own ranking, which cannot be made again from the run."""
+    if not (pathlib.Path(run).expanduser() / run_folder.RANKED_REWARD).exists():
+        return None
+    network = run_folder.read_network(run, run_folder.RANKED_REWARD, Discriminator)
+    return load_reward(run, ranked=True, demo_features=demo_features) if network.ranked_by_user else None
 
 
 def reward_to_train_on(run: PathLike, ranked: bool | None, env: EnvSource, demo_features: Any = None) -> LearnedReward:
     """A run's reward for a new agent in `env`. With `ranked=None` it is AIRL's own, and for other runs the ranked one.
 
-    A ranked reward that is missing is fitted first: in the run's environment, or in `env` if that has no id.
+    A ranked reward that is missing, or older than the run's policy, is fitted first, with the settings that it had:
+    in the run's environment, or in `env` if that has no id.
     """
     path = pathlib.Path(run).expanduser()
     config = config_of(path)
     if ranked is None:
         ranked = not path.is_file() and config.get("method") != "airl"
-    if not ranked or path.is_file() or (path / run_folder.RANKED_REWARD).exists():
+    earlier = None
+    if ranked and (path / run_folder.RANKED_REWARD).exists():
+        earlier = run_folder.read_network(run, run_folder.RANKED_REWARD, Discriminator)
+    if not ranked or path.is_file() or (earlier and not is_stale(earlier, path)):
         return load_reward(run, ranked=ranked, demo_features=demo_features)
     stands_in = config["settings"] and not config.get("env")
     saved = SavedRun(run, env if stands_in else None, demo_features=demo_features)
     check_same_spaces(run_folder.load_policy(run), env)  # before the fit takes its seconds
-    reward = _fit(saved, None, None, None, None, None, 0, {})
+    recipe, settings = (earlier.recipe, earlier.get_settings()) if earlier else ({}, {})
+    reward = _fit(saved, None, None, recipe.get("finishes"), recipe.get("steps"), recipe.get("seed", 0), settings)
     try:
         _save(reward, saved)
     except UsageError as error:  # another person's run may be read-only
@@ -108,7 +120,6 @@ def _fit(
     pairs: Any,
     finishes: Any,
     steps: Any,
-    challenges: Any,
     seed: int,
     settings: dict[str, Any],
 ) -> LearnedReward:
@@ -122,25 +133,28 @@ def _fit(
     network.setup(saved.features.spaces, rng)
     network.ranked_by_user = groups is not None or pairs is not None
     if network.ranked_by_user:
-        for name, value in (("steps_per_level", steps), ("challenges", challenges)):
-            if value is not None:
-                raise UsageError(f"{name} needs the run's policy, which groups and pairs take the place of.")
+        if steps is not None:
+            raise UsageError("steps_per_level needs the run's policy, which groups and pairs take the place of.")
         best, implied = (_fit_pairs if groups is None else _fit_groups)(network, saved, groups or pairs or [])
     else:
         steps = count(1).check("steps_per_level", 4000 if steps is None else steps)
         most = _MOST_NUMBERS // (len(LEVELS) * saved.source.spaces.observation.size)
         if steps > most:
             raise UsageError(f"With observations this large, steps_per_level may be at most {most:,}, not {steps:,}.")
-        if challenges is not None:
-            challenges = count(0, least=0, most=100).check("challenges", challenges)
-        best, implied = _fit_levels(network, saved, steps, challenges, rng)
+        best, implied = _fit_levels(network, saved, steps, rng)
+        network.recipe = {
+            "policy": policy_digest(saved.folder),
+            "finishes": finishes,
+            "steps": steps,
+            "seed": int(seed),
+        }
     if implied if finishes is None else finishes:
         network.fit_endings(_last_steps(best, network))
     return LearnedReward(network, gamma=saved.settings.get("algo.gamma", 0.99), features=saved.features)
 
 
 def _fit_levels(
-    network: RankedReward, saved: SavedRun, steps: int, challenges: int | None, rng: np.random.Generator
+    network: RankedReward, saved: SavedRun, steps: int, rng: np.random.Generator
 ) -> tuple[Transitions, bool]:
     """Fit to the expert and the weakened policy. Returns the best behaviour, and whether it aims to finish."""
     if not saved.imitates:
@@ -161,20 +175,6 @@ def _fit_levels(
     if not saved.settings.get("trainer.absorbing_states", True):
         # Users turn that off where recordings were only cut short, so the policy must finish early too.
         finishes &= np.mean([path["terminated"] for path in levels[0]]) >= 0.5
-    if challenges is None:
-        falls = not finishes and np.mean([path["terminated"] for path in levels[-1]]) >= 0.5
-        challenges = _USUAL_CHALLENGES if falls and not has_images(saved.source.spaces.observation) else 0
-    worst = [group["observations"] for group, grade in zip(groups, grades) if grade == 0]
-    for _ in range(challenges):
-        reward = LearnedReward(network, features=saved.features)
-        paths = challenger_paths(reward, saved.source, _CHALLENGER_LEVELS * steps, int(rng.integers(2**31)))
-        found = saved.features.of_rows(transition_rows(paths, network))
-        grade = grade_of(found["observations"], demos, worst, saved.source.spaces.max_pathlength)
-        if grade > _HONEST_GRADE:
-            break
-        groups, grades = [*groups, found], [*grades, grade]
-        network.setup(saved.features.spaces, rng)
-        network.fit_grades(groups, grades)
     return demos, finishes
 
 
