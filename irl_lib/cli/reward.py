@@ -68,7 +68,7 @@ def _fit_and_judge(args: argparse.Namespace) -> dict[str, Any]:
     asked = args.groups or args.pairs or args.refit
     if asked and not ranked:
         raise UsageError("--groups, --pairs and --refit are for the ranked reward, so leave out --kind.")
-    again = {"demo_features": settings.get("demo_features")}
+    again: Any = {"demo_features": settings.get("demo_features")}
     fitted = ranked and bool(asked or not users_reward(args.run, **again))
     if ranked:
         reward = fit_reward(args.run, **where, **rankings, refit=args.refit, **settings)
