@@ -82,7 +82,7 @@ class CsvOutput(Output):
         if new:
             self._widen(new)
         with _open(self._path, "a", newline="") as file:
-            csv.writer(file).writerow(_cell(row.get(name)) for name in self._columns)
+            csv.writer(file).writerow(csv_cell(row.get(name)) for name in self._columns)
 
     @property
     def target(self) -> pathlib.Path:
@@ -103,7 +103,7 @@ class CsvOutput(Output):
         draft = self._path.with_name(f"{self._path.name}.tmp")
         with _open(draft, "w", newline="") as file:
             writer = csv.writer(file)
-            writer.writerow(map(_cell, self._columns + new))
+            writer.writerow(map(csv_cell, self._columns + new))
             if self._columns:
                 with _open(self._path, "r", newline="") as old:
                     writer.writerows(cells + [""] * len(new) for cells in list(csv.reader(old))[1:])
@@ -126,7 +126,7 @@ def _with_plain_keys(value: Any, inside: tuple[int, ...] = ()) -> Any:
     return [_with_plain_keys(entry, inside) for entry in value] if type(value) in (list, tuple) else value
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     """Keep a spreadsheet from running text as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 

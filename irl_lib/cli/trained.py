@@ -38,6 +38,8 @@ def add_record_arguments(parser: argparse.ArgumentParser) -> None:
 def add_plot_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="one run's folder, or several to compare")
     parser.add_argument("--out", metavar="FILE", help="default: plot.png, for one run in its folder")
+    parser.add_argument("--metric", nargs="+", action="append", metavar="NAME", help="draw these columns of the log")
+    parser.add_argument("--labels", nargs="+", metavar="NAME", help="a name for each experiment, in the runs' order")
     parser.set_defaults(env=None)
 
 
@@ -61,7 +63,8 @@ def plot(args: argparse.Namespace) -> None:
 
     if args.env_kwargs:
         raise UsageError("plot takes no --env-kwargs.")
-    print(f"Wrote {pictures.plot(args.runs, args.out)}")
+    metrics = [name for names in args.metric or [] for name in names]
+    print(f"Wrote {pictures.plot(args.runs, args.out, metrics=metrics, labels=args.labels)}")
 
 
 def _open(args: argparse.Namespace, **more_kwargs: Any) -> tuple[Any, Any, dict[str, Any]]:

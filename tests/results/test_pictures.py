@@ -16,13 +16,15 @@ from irl_lib.cli.main import main
 from irl_lib.envs.source import EnvSource
 from irl_lib.policies import GatedGaussianMLPPolicy
 from irl_lib.runs import advice, plots
+from irl_lib.runs.curves import Run, mean_and_error
+from irl_lib.runs.experiments import group_by_settings
 from tests.toys import POINT, SMALL, Point, point_experts, python, sample, small_imitator, small_trpo
 
 
-def fake_run(folder, returns, steps=(10, 20, 30), **settings):
-    folder.mkdir()
+def fake_run(folder, returns, steps=(10, 20, 30), notes=(), **settings):
+    folder.mkdir(parents=True)
     config = {"format_version": 1, "env": "Mine-v0", "method": None, "settings": {"algo": "TRPO", **settings}}
-    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps({**config, **dict(notes)}))
     rows = "".join(f"{step},{step / 10},{value}\r\n" for step, value in zip(steps, returns))
     (folder / "progress.csv").write_text(f"TotalTimesteps,ElapsedSeconds,RecentTrueReturn\r\n{rows}40,4", "utf-8-sig")
     return folder
@@ -34,15 +36,15 @@ def test_runs_are_grouped_by_their_settings_and_give_a_mean_and_standard_error(t
         fake_run(tmp_path / "b", [0, 6, 10], (5, 25, 45), **{"algo.seed": 1, "algo.tag": "$x^$"}),
         fake_run(tmp_path / "c", [9, 9, 9], **{"algo.seed": 0, "algo.tag": "y"}),
     ]
-    groups = plots.group_by_settings([plots.Run.read(folder) for folder in folders])
-    assert {name: len(runs) for name, runs in groups.items()} == {
-        'Mine-v0, TRPO, algo.tag="$x^$"': 2,
-        'Mine-v0, TRPO, algo.tag="y"': 1,
+    groups = group_by_settings([Run.read(folder) for folder in folders])
+    assert {group.name: len(group.runs) for group in groups} == {
+        "Mine-v0, TRPO, algo.tag=$x^$": 2,
+        "Mine-v0, TRPO, algo.tag=y": 1,
     }
-    summary = plots.mean_and_error(next(iter(groups.values())), "TotalTimesteps", "RecentTrueReturn")
+    summary = mean_and_error(groups[0].runs, "TotalTimesteps", "RecentTrueReturn")
     np.testing.assert_allclose(summary, [[20, 25, 30, 45], [3.25, 4.5, 5.5, 7], [1.25, 1.5, 1.5, 3]])
     assert main(["plot", *map(str, folders), "--out", str(tmp_path / "new" / "all.svg")]) == 0
-    assert '$x^$" (n = 2)' in (tmp_path / "new" / "all.svg").read_text().replace("\\", "")
+    assert "tag=$x^$ (n = 2)" in (tmp_path / "new" / "all.svg").read_text().replace("\\", "")
     for arguments, cause in [((folders, tmp_path / "x.doc"), "picture's type"), ((tmp_path,), "no config.json")]:
         with pytest.raises(UsageError, match=cause):
             plot(*arguments)
@@ -86,7 +88,7 @@ def test_a_model_gives_its_figure_with_success_and_nearness_and_writes_no_file(t
 
 @pytest.mark.parametrize("font, top, panels", [(10, -8e5, 2), (10, -3e-4, 4), (10, 1e9, 7), (16, -8e5, 5)])
 def test_a_runs_labels_stay_in_the_picture_and_clear_of_each_other(tmp_path, font, top, panels):
-    run = plots.Run.read(fake_run(tmp_path / "a", [0, top / 2, top], steps=(0, 5e6, 12.5e6)))
+    run = Run.read(fake_run(tmp_path / "a", [0, top / 2, top], steps=(0, 5e6, 12.5e6)))
     with matplotlib.rc_context({"font.size": font}):
         figure = plots.draw_run(run, [plots.episode_panel(np.full((300, 2), 0.5), "Gate")] * (panels - 2))
         renderer = FigureCanvasAgg(figure).get_renderer()
@@ -94,6 +96,88 @@ def test_a_runs_labels_stay_in_the_picture_and_clear_of_each_other(tmp_path, fon
     assert len(boxes) == panels + 1
     assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
     assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+def texts_of(figure):
+    return [text.get_text() for text in figure.findobj(matplotlib.text.Text)]
+
+
+def assert_nothing_overlaps(figure):
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    legends = [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]
+    boxes = [axes.get_tightbbox(renderer, bbox_extra_artists=[]) for axes in figure.axes]
+    boxes += [part.get_window_extent(renderer) for part in [*legends, *figure.texts]]
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("groups, metrics", [(2, None), (6, "RecentTrueReturn"), (12, None)])
+def test_the_legend_covers_nothing_and_tells_every_line_apart(tmp_path, groups, metrics):
+    differing = [{f"algo.setting_{key}": index * 0.001 for key in range(9)} for index in range(groups)]
+    folders = [fake_run(tmp_path / str(index), [1, index, 3], **each) for index, each in enumerate(differing)]
+    figure = plot(folders, figure=True, metrics=metrics)
+    assert_nothing_overlaps(figure)
+    assert [text.get_text() for text in figure.legends[0].texts][1] == "setting_0=0.001, +8 more"
+    assert len({(line.get_color(), line.get_linestyle()) for line in figure.axes[0].lines}) == groups
+
+
+def test_a_runs_legends_lie_below_its_panels(tmp_path):
+    run = Run.read(fake_run(tmp_path / "a", [1, 2, 3], notes={"expert_return": 4}))
+    run.columns.update({name: np.ones(3) for name in ["SuccessRate", *(f"OptionShare_{k}" for k in range(12))]})
+    figure = plots.draw_run(run, [plots.episode_panel(np.ones((3, 1)), "Gate")])
+    assert_nothing_overlaps(figure)
+    assert len(figure.axes[3].get_legend().texts) == 12
+
+
+def test_no_folder_and_no_argument_of_the_environment_is_published(tmp_path, capsys):
+    secrets = [
+        {"env_kwargs": {"token": "secret-1"}, "demos": ["/home/secret/a.npz"]},
+        {"env_kwargs": {"token": "secret-2"}, "demos": ["/home/secret/a.npz"]},
+        {"env_kwargs": {"token": "secret-2"}, "demos": ["C:\\secret\\b.npz"]},
+    ]
+    folders = [
+        fake_run(tmp_path / f"secret{index}", [1, 2, 3], notes=notes, expert=f"/secret/{index}/run")
+        for index, notes in enumerate(secrets)
+    ]
+    shown = texts_of(plot(folders, figure=True))
+    assert {"token #1", "token #2, demos=a.npz, expert #1", "token #2, demos=b.npz, expert #2"} < set(shown)
+    assert main(["compare", *map(str, folders), "--episodes", "0", "--format", "latex"]) == 0
+    assert "secret" not in str([shown, texts_of(plot(folders[0], figure=True)), capsys.readouterr().out])
+
+
+def test_any_logged_column_is_drawn_with_a_panel_for_each_task(tmp_path, capsys):
+    folders = [fake_run(tmp_path / env, [1, 2, 3], notes={"env": env, "head_start": True}) for env in "AB"]
+    figure = plot(folders, figure=True, metrics=["ElapsedSeconds", "RecentTrueReturn"])
+    assert [axes.get_title() for axes in figure.axes[:3]] == [
+        "A: ElapsedSeconds",
+        "B: ElapsedSeconds",
+        "A: RecentTrueReturn",
+    ]
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[10, 1], [20, 2], [30, 3]]
+    assert [text.get_text() for text in figure.legends[0].texts] == ["auto"]
+    assert "ours" in texts_of(plot(folders, figure=True, labels=["ours", "ours"]))
+    for flags, cause in [
+        (["--metric", "return"], "Try: RecentTrueReturn"),
+        (["--labels", "a", "b"], "these 1: A, auto"),
+    ]:
+        assert main(["plot", str(folders[0]), *flags]) == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_text_with_commas_and_line_breaks_does_not_shift_a_logs_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr("irl_lib.runs.curves._CHARACTERS_AT_ONCE", 1)
+    (fake_run(tmp_path / "a", []) / "progress.csv").write_text('Note,TotalTimesteps\n,1\n"a,5\nb",2\n7,3\nc')
+    np.testing.assert_equal(
+        Run.read(tmp_path / "a").columns, {"Note": [np.nan, np.nan, 7], "TotalTimesteps": [1, 2, 3]}
+    )
+
+
+def test_a_long_log_is_drawn_with_few_points_that_keep_its_ends_and_spikes(tmp_path):
+    returns = np.sin(np.arange(20_001) / 900)
+    returns[12_345] = 50
+    line = plot(fake_run(tmp_path / "a", returns, range(20_001)), figure=True).axes[0].lines[0].get_xydata()
+    assert len(line) < 2100 and [12_345, 50] in line.tolist()
+    assert (line[0, 0], line[-1, 0]) == (0, 20_000)
 
 
 @pytest.mark.parametrize("kind", ["png", "svg", "pdf", "eps", "jpg", "tif"])
