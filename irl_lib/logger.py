@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import errno
+import numbers
 import os
 import pathlib
 import sys
@@ -128,7 +129,10 @@ def _with_plain_keys(value: Any, inside: tuple[int, ...] = ()) -> Any:
 
 def csv_cell(value: Any) -> Any:
     """Keep a spreadsheet from running text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    if value is None or isinstance(value, numbers.Number):
+        return value
+    text = value if isinstance(value, str) else str(value)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 @contextlib.contextmanager

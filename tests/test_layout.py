@@ -16,7 +16,7 @@ ROWS = [
     ["policies", "demos"],
     ["optim", "state_space"],
     ["nn", "envs", "workers"],
-    ["logger", "settings", "state", "streams"],
+    ["logger", "trust", "settings", "state", "streams"],
     ["console", "errors", "process"],
 ]
 MODULES = {

@@ -1,5 +1,6 @@
 import csv
 import io
+import pathlib
 
 import numpy as np
 import pytest
@@ -131,3 +132,11 @@ def test_text_that_is_not_utf8_is_escaped(tmp_path):
     log.record_tabular("caf\udce9", 1)
     log.dump_tabular()
     assert all("caf\\udce9" in path.read_text() for path in tmp_path.iterdir())
+
+
+def test_no_kind_of_value_reaches_the_table_as_a_formula(tmp_path):
+    logger = Logger()
+    logger.add_tabular_output(tmp_path / "rows.csv")
+    logger.record_all({"path": pathlib.PurePath("=1+1"), "error": ValueError("@A1"), "number": -1.5, "none": None})
+    logger.dump_tabular()
+    assert (tmp_path / "rows.csv").read_text().splitlines()[1] == "'=1+1,'@A1,-1.5,"

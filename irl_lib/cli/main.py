@@ -20,6 +20,7 @@ from irl_lib.console import forgiving_streams
 from irl_lib.errors import UsageError, WorkerError
 from irl_lib.process import claim_process
 from irl_lib.runs.interrupts import Interrupts
+from irl_lib.trust import trust_module
 
 _COMMANDS = {
     "imitate": ("learn a policy and a reward from demonstrations", training.add_imitate_arguments, seeds.run),
@@ -84,6 +85,7 @@ def _run(args: argparse.Namespace) -> None:
     with contextlib.redirect_stdout(sys.stderr):
         for module in filter(None, [*args.modules, (args.env or "").rpartition(":")[0]]):
             import_module(module)
+            trust_module(module)
     if args.env_kwargs:
         args.env_kwargs = parse_pairs("--env-kwargs", [item for items in args.env_kwargs for item in items])
     args.handler(args)

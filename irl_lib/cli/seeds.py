@@ -7,13 +7,17 @@ import contextlib
 import copy
 import os
 import re
+import shlex
 import sys
+from typing import Any
 
 from irl_lib.cli import training
 from irl_lib.cli.values import parse_pairs
 from irl_lib.errors import UsageError
 
 _MOST_SEEDS = 1000
+#: The arguments that may differ when the command is given again.
+_INCIDENTAL = ("seeds", "out", "workers", "modules", "json", "handler")
 
 
 def parse_seeds(words: list[str]) -> list[int]:
@@ -33,7 +37,10 @@ def parse_seeds(words: list[str]) -> list[int]:
 
 
 def run(args: argparse.Namespace) -> None:
-    """`imitate` or `train`. With --seeds, the runs go one after another, since each uses all the cores."""
+    """`imitate` or `train`. With --seeds, the runs go one after another, since each uses all the cores.
+
+    Given again with the same --out, it goes on where it stopped.
+    """
     if args.seeds is None:
         training.run(args)
         return
@@ -47,15 +54,41 @@ def run(args: argparse.Namespace) -> None:
     )
     out = args.out or claim_numbered(os.path.join("runs", name))
     folders = [os.path.join(out, f"seed-{seed}") for seed in seeds]
+    given = {key: value for key, value in vars(args).items() if key not in _INCIDENTAL}
+    command = {key: repr(value) for key, value in given.items() if value is not None and value is not False}
     try:
-        for folder in [out, *folders]:
-            check_unused(folder)
-        for number, (seed, folder) in enumerate(zip(seeds, folders), 1):
+        check_unused(out)
+        begun = [_was_begun_by(command, folder) for folder in folders]
+        for number, (seed, folder, goes_on) in enumerate(zip(seeds, folders, begun), 1):
             if number > 1:  # a mistake in the command shows in the first run, and gets the only line
                 print(f"Seed {seed}, run {number} of {len(seeds)}", file=sys.stderr)
-            training.run(argparse.Namespace(**{**copy.deepcopy(vars(args)), "seed": seed, "out": folder}))
+            own = {**copy.deepcopy(vars(args)), "seed": seed, "out": folder}
+            if goes_on:
+                training.resume(argparse.Namespace(**{**own, "run": folder, "set": []}), skip_finished=True)
+            else:
+                training.run(argparse.Namespace(**own), seeds_command=command)
+    except (KeyboardInterrupt, SystemExit):
+        print(f"To go on, give the same command with --out {shlex.quote(out)}", file=sys.stderr)
+        raise
     finally:
         if not args.out:
             with contextlib.suppress(OSError):
                 os.rmdir(out)  # only if no run began
-    print(f"To compare the runs: irl-lib compare {out}")
+    print(f"To compare the runs: irl-lib compare {shlex.quote(out)}")
+
+
+def _was_begun_by(command: dict[str, Any], folder: str) -> bool:
+    """Whether the folder holds a run of this command. Any other run is refused."""
+    from irl_lib.runs.folder import check_unused, has_config, read_config
+
+    earlier = read_config(folder).get("seeds_command") if has_config(folder) else None
+    if not isinstance(earlier, dict):
+        check_unused(folder)
+        return False
+    changed = sorted(key for key in {*command, *earlier} if command.get(key) != earlier.get(key))
+    if changed:
+        raise UsageError(
+            f"{folder} already holds a run, of a command with other arguments ({', '.join(changed)}). "
+            "Give the same command to go on, or choose another --out."
+        )
+    return True

@@ -17,7 +17,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder")
     parser.add_argument("--episodes", type=whole_number, default=10, metavar="N", help="default: 10")
     parser.add_argument("--seed", type=whole_number, default=0, metavar="S", help="default: 0")
-    parser.add_argument("--env", help="another environment than the run's")
+    parser.add_argument("--env", help="another environment than the run's: an id, or module:function")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions, as in training")
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--best", action="store_true", help="the policy of the best periodic evaluation")
@@ -68,15 +68,13 @@ def plot(args: argparse.Namespace) -> None:
 
 
 def _open(args: argparse.Namespace, **more_kwargs: Any) -> tuple[Any, Any, dict[str, Any]]:
-    from irl_lib.envs.source import EnvSource
-    from irl_lib.runs.folder import environment_of, load_policy, read_config
+    from irl_lib.runs.folder import load_policy, read_config, source_of
     from irl_lib.samplers.evaluation import check_same_spaces
     from irl_lib.settings import count
 
     policy, config = load_policy(args.run, best=args.best, last=args.last), read_config(args.run)
     policy.seed(count(0, least=0).check("--seed", args.seed))
-    env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
-    source = EnvSource(env, {**env_kwargs, **more_kwargs}, config["settings"].get("algo.max_pathlength"))
+    source = source_of(config, args.env, {**(args.env_kwargs or {}), **more_kwargs})
     check_same_spaces(policy, source)
     return policy, source, config
 

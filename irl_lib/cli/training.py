@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import shlex
+import sys
 from typing import Any
 
 from irl_lib.cli.demo_options import add_demo_options, demo_options
@@ -60,7 +62,7 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
     add_demo_options(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace, **more_notes: Any) -> None:
     from irl_lib.algos.core.presets import PAPER_STEPS
     from irl_lib.runs.folder import check_unused, claim_numbered, environment_of, read_config
     from irl_lib.settings import count, from_file
@@ -76,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
     if config and config.get("method") != method:
         commands: dict[str | None, str] = {name: f"train {flag}" for name, flag in _TRAIN_FLAGS.items()}
         commands[None] = "train"
-        made_by = commands.get(config.get("method"), f"imitate --method {config.get('method')}")
+        made_by = commands.get(config.get("method"), f"imitate --method {shlex.quote(str(config.get('method')))}")
         raise UsageError(f"{args.config} holds the settings of 'irl-lib {made_by}', and fits no other command.")
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
     notes = {"steps": config.get("steps") if args.steps is None else count(1).check("--steps", args.steps)}
@@ -104,7 +106,7 @@ def run(args: argparse.Namespace) -> None:
         model = _make(maker, env, experts, settings, env_kwargs=env_kwargs, preset=args.preset, **reward)
     if not notes["steps"] and not model.step_limit():
         notes["steps"] = PAPER_STEPS if args.preset else DEFAULT_STEPS
-    model.notes.update(notes)
+    model.notes.update(notes, **more_notes)
     name = re.sub(r"[^\w.-]", "-", f"{env}-{method or args.algo or 'trpo'}")
     _learn(model, notes["steps"], args.out or claim_numbered(os.path.join("runs", name)))
 
@@ -230,11 +232,11 @@ def add_resume_arguments(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", help="a run's folder")
     add("--steps", type=whole_number, metavar="N", help="environment steps in all (default: as first planned)")
     add("--workers", type=whole_number, metavar="W", help="sampler processes (default: as before)")
-    add("--env", help="the run's environment, if a script made it")
+    add("--env", help="the run's environment, if a script made it: an id, or module:function")
     add("--set", nargs="+", action="append", default=[], metavar="KEY=VALUE", help="such as eval_every=20000")
 
 
-def resume(args: argparse.Namespace) -> None:
+def resume(args: argparse.Namespace, skip_finished: bool = False) -> None:
     from irl_lib.algos.core.model import load
 
     if os.path.isfile(args.run):
@@ -256,6 +258,10 @@ def resume(args: argparse.Namespace) -> None:
         if steps > done:
             _learn(model, steps - done, args.run)
             return
+    if skip_finished:
+        model.close()
+        print(f"{args.run} is finished.", file=sys.stderr)
+        return
     # A run that was killed after its last checkpoint may lack the files that follow it.
     with model:
         model.log_to(args.run)

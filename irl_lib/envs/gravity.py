@@ -9,6 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 SCALES = {"Half": 0.5, "ThreeQuarters": 0.75, "OneAndQuarter": 1.25, "OneAndHalf": 1.5}
+_TASKS: list[Any] = []
 
 
 def make_mujoco_task(task: str, gravity_scale: float, **kwargs: Any) -> Any:
@@ -19,6 +20,9 @@ def make_mujoco_task(task: str, gravity_scale: float, **kwargs: Any) -> Any:
 @functools.lru_cache(maxsize=None)
 def _scaled(task: str) -> Any:
     """A subclass of the task. A copy of a MuJoCo task is built anew from its arguments, so the scale must be one."""
+    # `task` is a keyword of the environment, so a run's files can replace it.
+    if task not in _TASKS:
+        raise ValueError(f"task must be the entry point of one of gymnasium's MuJoCo tasks, not {task!r}")
     base: Any = load_env_creator(task)
 
     class Scaled(base):
@@ -36,6 +40,7 @@ def _scaled(task: str) -> Any:
 
 for _spec in list(gymnasium.registry.values()):
     if str(_spec.entry_point).startswith("gymnasium.envs.mujoco.") and (_spec.version or 0) >= 4:
+        _TASKS.append(_spec.entry_point)
         for _word, _scale in SCALES.items():
             gymnasium.register(
                 f"{_spec.name}Gravity{_word}-v{_spec.version}",

@@ -7,12 +7,12 @@ import contextlib
 import copy
 import importlib
 import importlib.util
-import json
 import sys
 import warnings
 from typing import Any
 
 from irl_lib.envs.adapter import Env
+from irl_lib.envs.stored import encode, wrapper_names
 from irl_lib.envs.vector import FirstCopy, Vector, is_vector
 from irl_lib.errors import UsageError
 from irl_lib.process import owns_process
@@ -40,6 +40,7 @@ class EnvSource:
         with contextlib.closing(self._adapt(self._make_raw())) as probe:
             self.spaces = probe.spaces
             self.has_learned_reward = probe.has_learned_reward
+            self.wrappers = wrapper_names(probe.raw)
             self.is_vector = isinstance(probe, Vector)
             #: How many environments one call of the recipe gives.
             self.width = probe.width if isinstance(probe, Vector) else 1
@@ -61,10 +62,11 @@ class EnvSource:
 
     def describe(self) -> dict[str, Any]:
         """For config.json. `env` is None if JSON cannot hold the recipe."""
+        wrapped = {kind: names for kind, names in self.wrappers.items() if names}
         try:
-            return {"env": self.id, "env_kwargs": json.loads(json.dumps(self.env_kwargs))}
-        except TypeError:
-            return {"env": None, "env_kwargs": {}}
+            return {"env": self.id, "env_kwargs": encode(self.env_kwargs), **wrapped}
+        except (TypeError, RecursionError):
+            return {"env": None, "env_kwargs": {}, **wrapped}
 
     def make(self) -> Env:
         """A new environment, or the one instance. Of a vector environment it is the first copy."""
@@ -129,6 +131,15 @@ def import_module(module: str) -> None:
         importlib.import_module(module)
     except (ImportError, TypeError) as error:
         raise UsageError(f"Cannot import '{module}': {error}.") from error
+
+
+def id_or_factory(text: str) -> Any:
+    """What the user means by module:name: an id that the module registers, or else its function of that name."""
+    module, _, name = text.rpartition(":")
+    if not module or _lookup(_find_package(text), name):
+        return text
+    factory = getattr(sys.modules[module], name, None)
+    return factory if callable(factory) and not hasattr(factory, "step") else text
 
 
 def _registrations(raw: Any, env_id: str | None) -> list[tuple[str, Any]]:

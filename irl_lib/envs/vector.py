@@ -14,6 +14,7 @@ from irl_lib.errors import UsageError
 
 # The values of gymnasium's AutoresetMode.
 NEXT_STEP, SAME_STEP, DISABLED = "NextStep", "SameStep", "Disabled"
+_MOST_UNSEEN_STEPS = 100
 
 
 def is_vector(raw: Any) -> bool:
@@ -62,7 +63,10 @@ class Vector:
         self._mode = _autoreset_mode(inner)
         # Wrappers and native vector environments may ignore or refuse gymnasium's reset_mask.
         plain = type(raw).__name__ in ("SyncVectorEnv", "AsyncVectorEnv") and hasattr(raw, "autoreset_mode")
-        self.resets_single_copies = plain or self._mode == DISABLED
+        # Without shared memory, a worker of AsyncVectorEnv still resets at the next step though we have reset it.
+        is_async = any(base.__name__ == "AsyncVectorEnv" for base in type(inner).__mro__)
+        self._resets_twice = is_async and self._mode == NEXT_STEP and not inner.shared_memory
+        self.resets_single_copies = (plain and not self._resets_twice) or self._mode == DISABLED
         self._takes_seed_list = plain
         self.has_learned_reward = _has_learned_reward(inner)
         self._info_keys = (*SUCCESS_KEYS, *([TRUE_REWARD] if self.has_learned_reward else []))
@@ -70,6 +74,8 @@ class Vector:
     def reset(self, seeds: Sequence[int] | None = None) -> None:
         """Start an episode in every copy. An environment that takes only one seed gets the first."""
         seed = None if seeds is None else list(seeds) if self._takes_seed_list else seeds[0]
+        if self._resets_twice:
+            self._use_up_autoresets()
         result = self.raw.reset() if seed is None else self.raw.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UsageError("A vector environment's reset must return (observations, info), as gymnasium's does.")
@@ -78,6 +84,15 @@ class Vector:
         self.success: list[bool | None] = [None] * self.width
         self._running = np.ones(self.width, bool)
         self._resetting = np.zeros(self.width, bool)
+
+    def _use_up_autoresets(self) -> None:
+        """Take unseen first steps until one ends no episode, after which no copy has a reset pending."""
+        actions = self.spaces.action.clip(np.zeros((self.width, self.spaces.action.low.size)))
+        for _ in range(_MOST_UNSEEN_STEPS):
+            self.raw.reset()
+            if not np.any(self.raw.step(actions)[2:4]):
+                return
+        raise UsageError("Episodes of one step need an AsyncVectorEnv with shared_memory=True, or a SyncVectorEnv.")
 
     def step(self, actions: np.ndarray, info_keys: Sequence[str] = (), cuts: Any = 0, wanted: Any = True) -> VectorStep:
         """Step every copy, and start the next episode of those that end.

@@ -16,6 +16,7 @@ import numpy as np
 
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
+from irl_lib.trust import mark_stored
 
 FORMAT_VERSION = 2
 
@@ -122,7 +123,7 @@ def _plain(value: Any, within: tuple[int, ...]) -> Any:
 
 def from_json(text: str, path: pathlib.Path) -> dict[str, Any]:
     """The inverse of `to_json`. A newer format is refused."""
-    content = json.loads(text)
+    content = json.loads(text, object_hook=mark_stored)
     if content["format_version"] > FORMAT_VERSION:
         raise UsageError(
             f"{path} has format version {content['format_version']}, and this irl_lib reads up to {FORMAT_VERSION}. "

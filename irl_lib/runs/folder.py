@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from irl_lib import __version__
+from irl_lib.envs.source import EnvSource, id_or_factory
 from irl_lib.envs.spaces import Space, Spaces
+from irl_lib.envs.stored import check_wrappers, decode
 from irl_lib.errors import UsageError
 from irl_lib.logger import CsvOutput, Logger, Output, PathLike, TextOutput, naming_a_full_disk
 from irl_lib.policies.base import Policy
@@ -31,6 +33,7 @@ from irl_lib.runs.files import (
 from irl_lib.runs.marks import is_ours
 from irl_lib.runs.tensorboard import EVENTS_SUFFIX, TensorBoardOutput
 from irl_lib.settings import from_file
+from irl_lib.trust import import_advice, refuse_code_names
 
 CONFIG, POLICY, DISCRIMINATOR = "config.json", "policy.npz", "discriminator.npz"
 BEST_POLICY, CHECKPOINT, PREVIOUS_CHECKPOINT = "best_policy.npz", "checkpoint.npz", "previous_checkpoint.npz"
@@ -192,13 +195,39 @@ def environment_of(
     saved = config.get("env")
     if env is None and not isinstance(saved, str):
         raise UsageError(
-            "This run's environment was made by a script and has no id. Name it (--env ID), or pass it to load as env."
+            "This run's environment was made by a script and has no id. Name it (--env ID, or --env module:function), "
+            "or pass it to load as env."
         )
     module = "" if env else str(saved).rpartition(":")[0]
     if module and module not in sys.modules:
-        raise UsageError(f"This run's environment is '{saved}'. Files never import code, so add: --import {module}")
-    inherited = config.get("env_kwargs", {}) if env in (None, saved) else {}
-    return env or str(saved), {**inherited, **(env_kwargs or {})}
+        raise UsageError(
+            f"This run's environment is {saved!r}. Files never import code, so add: {import_advice(module)}"
+        )
+    arguments = {**(_stored_arguments(config) if env in (None, saved) else {}), **(env_kwargs or {})}
+    for key in arguments.keys() - (env_kwargs or {}).keys():
+        refuse_code_names(arguments[key], key)
+    return env or str(saved), arguments
+
+
+def _stored_arguments(config: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(decode(config.get("env_kwargs", {})))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"This run's env_kwargs are damaged: {error}.") from error
+
+
+def source_of(
+    config: dict[str, Any], env: Any = None, env_kwargs: dict[str, Any] | None = None, rewards_matter: bool = False
+) -> EnvSource:
+    """A run's environment, or the user's in its place, which must have the run's wrappers."""
+    if isinstance(env, str) and env != config.get("env"):
+        env = id_or_factory(env)
+    if env is None or isinstance(env, str):
+        env, env_kwargs = environment_of(config, env, env_kwargs)
+    limit = config["settings"].get("algo.max_pathlength")
+    source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
+    check_wrappers(config, source.wrappers, rewards_matter)
+    return source
 
 
 def network_header(network: Any) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.demos.native import from_groups
 from irl_lib.discriminators.base import Discriminator, row_names
-from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.runs import folder as run_folder
@@ -46,10 +45,7 @@ class SavedRun:
         if not self.settings and env is None:
             run_folder.read_config(run)  # which says what is missing
             raise UsageError(f"{run} holds no run, so name the environment (env, --env).")
-        if env is None or isinstance(env, str):
-            env, env_kwargs = run_folder.environment_of(self.config, env, env_kwargs)
-        limit = self.settings.get("algo.max_pathlength")
-        self.source = env if isinstance(env, EnvSource) else EnvSource(env, env_kwargs, limit)
+        self.source = run_folder.source_of(self.config, env, env_kwargs)
         self.features = run_features(self.folder, demo_features) or Features(None, self.source.spaces)
 
     @property

@@ -12,7 +12,7 @@ from irl_lib.policies import GaussianMLPPolicy
 from irl_lib.samplers import evaluate_policy
 from irl_lib.samplers.paths import concatenate
 from irl_lib.samplers.pool import SamplerPool
-from tests.toys import Point, sample, scramble, sized, small_imitator, small_trpo
+from tests.toys import Point, Recall, sample, scramble, sized, small_imitator, small_trpo
 
 HAS_MODES = hasattr(gymnasium.vector, "AutoresetMode")
 MODES = ["NextStep", "SameStep", "Disabled"] if HAS_MODES else [None]
@@ -153,3 +153,24 @@ def test_learners_train_on_an_instance(build):
 def test_stable_baselines_vector_environments_are_refused_with_advice():
     with pytest.raises(UsageError, match="Pass one of gymnasium's"):
         TRPO(type("VecEnv", (Point,), {})())
+
+
+def unshared(env=Walled):
+    return AsyncVectorEnv([env] * 3, shared_memory=False)
+
+
+@pytest.mark.parametrize("limit", [9, 4])
+def test_without_shared_memory_paths_hold_only_real_steps_too(limit):
+    for path in [path for batch in batches(unshared, max_pathlength=limit, steps=60) for path in batch]:
+        moved = path["observations"] + 0.2 * path["actions"].clip(-1, 1)
+        np.testing.assert_allclose(path["next_observations"], moved, atol=1e-6)
+        np.testing.assert_array_equal(path["env_info"]["t"], path["timesteps"] + 1)
+
+
+def test_without_shared_memory_a_used_instance_scores_as_single_environments_do():
+    env, expected = unshared(), evaluate_policy(POLICY, Walled, 8, seed=2)
+    for _ in range(2):
+        assert evaluate_policy(POLICY, env, 8, seed=2) == pytest.approx(expected, rel=1e-5)
+        np.testing.assert_equal(record_rollouts(env, np.sign, 1, seed=4), record_rollouts(Walled, np.sign, 1, seed=4))
+    env.close()
+    assert record_rollouts(lambda: unshared(Recall), lambda _: 0, 2)[1]["rewards"].shape == (3,)

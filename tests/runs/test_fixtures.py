@@ -27,7 +27,7 @@ def test_they_cover_every_learner_every_method_and_both_tensorflows():
 @pytest.mark.parametrize("saved", RUNS, ids=lambda run: run.name)
 def test_a_saved_run_opens_whole_and_goes_on(saved, tmp_path):
     run = shutil.copytree(saved, tmp_path / "run")
-    model = load(run)
+    model = load(run, **({"expert": "numpy:mean"} if saved.name == "dagger" else {}))
     reward = load_reward(run) if (run / "discriminator.npz").exists() else None
     for given in (answers(load_policy(run), reward), answers(model.policy, reward_of(model))):
         for name, values in json.loads((run / "answers.json").read_text()).items():

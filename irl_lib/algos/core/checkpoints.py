@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from irl_lib.demos.native import from_groups, to_groups
-from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.runs.checkpoint import leaves, read_checkpoint
-from irl_lib.runs.folder import environment_of, stamp
+from irl_lib.runs.folder import source_of, stamp
 from irl_lib.settings import from_file, unknown_name
 from irl_lib.state import restore, snapshot
+from irl_lib.trust import StoredText
 
 #: The settings that do not decide what has been learned, so that `load` may change them.
 CHANGEABLE = (
@@ -23,6 +23,7 @@ CHANGEABLE = (
     *("eval_every", "eval_episodes", "checkpoint_seconds", "device"),
 )
 _CLASSES = ("algo", "policy", "value_function", "discriminator")
+_MAY_NAME_CODE = ("trainer.demo_features", "trainer.expert")
 # An imitation run only logs the environment's reward, so that may be anything.
 _ENVIRONMENT_REWARDS = ("/episodes/", "/_episodes/", "/best_return", "rewards")
 # Elsewhere an infinity may be meant, as in a least error so far.
@@ -76,9 +77,7 @@ def restore_model(
     content = read_checkpoint(run)
     config = content["config"]
     settings = _settings(config["settings"], content["unsaved"], changes)
-    if env is None or isinstance(env, str):
-        env, env_kwargs = environment_of(config, env, env_kwargs)
-    source = EnvSource(env, env_kwargs, settings["algo.max_pathlength"])
+    source = source_of(config, env, env_kwargs, rewards_matter=True)
     if _describe(source.spaces) != content["spaces"]:
         raise UsageError(f"The run has {content['spaces']}, but this environment has {_describe(source.spaces)}.")
 
@@ -98,7 +97,8 @@ def restore_model(
 
 def _settings(saved: dict[str, Any], unsaved: list[str], changes: dict[str, Any]) -> dict[str, Any]:
     free = [name for name in CHANGEABLE if f"algo.{name}" in saved or name == "device"]
-    open_keys = [*unsaved, *_CLASSES, *(f"algo.{name}" for name in free)]
+    names_code = [key for key, value in saved.items() if isinstance(value, StoredText) and key in _MAY_NAME_CODE]
+    open_keys = [*unsaved, *names_code, *_CLASSES, *(f"algo.{name}" for name in free)]
     keys = {name: key for key in open_keys for name in (key.rpartition(".")[2], key)}
     for name, value in changes.items():
         if name not in keys or (name in _CLASSES and isinstance(value, dict)):

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-import sys
 from typing import Any
 
 import numpy as np
 
 from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.imitator import Imitator
+from irl_lib.envs.stored import check_wrappers
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy
-from irl_lib.runs.folder import load_policy
+from irl_lib.runs.folder import has_config, load_policy, read_config
 from irl_lib.samplers import Predictor
 from irl_lib.settings import Setting, count
+from irl_lib.trust import function_named
 
 
 def _expert_setting(doc: str) -> Any:
@@ -114,13 +115,10 @@ class DAgger(Imitator):
     def _find_expert(self) -> Any:
         expert = self.expert
         if isinstance(expert, str) and ":" in expert and not os.path.isabs(expert):
-            module, _, function = expert.partition(":")
-            if module not in sys.modules:
-                raise UsageError(f"The expert is '{expert}'. Files never import code, so add: --import {module}")
-            expert = getattr(sys.modules[module], function, None)
-            if not callable(expert):
-                raise UsageError(f"The module {module} has no function '{function}'.")
+            expert = function_named(expert, "expert")
         elif isinstance(expert, (str, os.PathLike)):
+            if has_config(expert):
+                check_wrappers(read_config(expert), self.algo.samplers.source.wrappers)
             expert = load_policy(expert)
         if isinstance(expert, Policy) and repr(expert.spaces[:2]) != repr(self.algo.spaces[:2]):
             raise UsageError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from typing import Any, Callable
 
 import numpy as np
@@ -14,6 +13,7 @@ from irl_lib.demos.selection import pick
 from irl_lib.envs.spaces import Space, Spaces, as_rows
 from irl_lib.errors import DemonstrationError, UsageError
 from irl_lib.settings import Setting
+from irl_lib.trust import function_named
 
 _STATES = {"observations", "next_observations"}
 _FUNCTION_NAME = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
@@ -129,14 +129,7 @@ def _function(choice: Any) -> Callable[[np.ndarray], Any] | None:
         return choice if callable(choice) else None
     if choice.startswith(("<", "functools.")):  # what config.json has in a function's place
         raise UsageError("A file cannot hold this run's demo_features, which is a function. Pass it again in Python.")
-    if not _FUNCTION_NAME.fullmatch(choice):
-        return None
-    module, _, name = choice.partition(":")
-    if module not in sys.modules:
-        raise UsageError(f"demo_features is '{choice}'. Settings never import code, so add: --import {module}")
-    if not callable(getattr(sys.modules[module], name, None)):
-        raise UsageError(f"demo_features is '{choice}', but {module} has no function '{name}'.")
-    return getattr(sys.modules[module], name)
+    return function_named(choice, "demo_features") if _FUNCTION_NAME.fullmatch(choice) else None
 
 
 def _part(choice: Any, space: Space) -> tuple[Space, list[int]]:
