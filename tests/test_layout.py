@@ -16,7 +16,8 @@ ROWS = [
     ["policies", "demos"],
     ["optim", "state_space"],
     ["nn", "envs", "workers"],
-    ["logger", "trust", "settings", "state", "streams"],
+    ["logger", "settings", "state", "streams"],
+    ["trust"],
     ["console", "errors", "process"],
 ]
 MODULES = {

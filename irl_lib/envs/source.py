@@ -9,7 +9,7 @@ import importlib
 import importlib.util
 import sys
 import warnings
-from typing import Any
+from typing import Any, Iterator
 
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.stored import encode, wrapper_names
@@ -90,9 +90,10 @@ class EnvSource:
         for package, spec in self._registrations:
             if _lookup(package, spec.id) is None:
                 _registry(package)[spec.id] = spec
-        if self._uses_mujoco and owns_process():
-            _route_mujoco_warnings()
-        return self._env(**self.env_kwargs) if self.id is None else _make_by_id(self._package, self.id, self.env_kwargs)
+        with _mujoco_warnings_routed() if self._uses_mujoco else contextlib.nullcontext():
+            if self.id is None:
+                return self._env(**self.env_kwargs)
+            return _make_by_id(self._package, self.id, self.env_kwargs)
 
 
 def _registry(package: str) -> dict[str, Any]:
@@ -195,13 +196,18 @@ def _is_mujoco_id(package: str, env_id: str) -> bool:
     return "mujoco" in str(getattr(_lookup(package, env_id.rpartition(":")[2]), "entry_point", ""))
 
 
-def _route_mujoco_warnings() -> None:
-    """Left alone, MuJoCo prints its warnings and drops MUJOCO_LOG.TXT in the working folder."""
-    if importlib.util.find_spec("mujoco"):
-        import mujoco
+@contextlib.contextmanager
+def _mujoco_warnings_routed() -> Iterator[None]:
+    """Left alone, MuJoCo prints its warnings and drops MUJOCO_LOG.TXT. In a process of our own this lasts for good."""
+    with contextlib.ExitStack() as stack:
+        if importlib.util.find_spec("mujoco"):
+            import mujoco
 
-        if mujoco.get_mju_user_warning() is None:
-            mujoco.set_mju_user_warning(lambda text: _simulator_messages.append(f"MuJoCo: {text}"))
+            if mujoco.get_mju_user_warning() is None:
+                mujoco.set_mju_user_warning(lambda text: _simulator_messages.append(f"MuJoCo: {text}"))
+                if not owns_process():
+                    stack.callback(mujoco.set_mju_user_warning, None)
+        yield
 
 
 def take_simulator_messages() -> list[str]:

@@ -268,17 +268,20 @@ def read_network(run: PathLike, name: str, family: Any, network_class: Any = Non
 
 
 def load_policy(
-    run: PathLike, policy_class: type[Policy] | None = None, *, best: bool = False, last: bool = False
+    run: PathLike, policy_class: type[Policy] | None = None, *, best: bool = False, last: bool = False, env: Any = None
 ) -> Policy:
     """Load the policy of a run's folder or .npz file, with its observation filter frozen, and without TensorFlow.
 
     A policy class of your own must be imported first, or passed as `policy_class`. With `best`, it is the policy of
     the best periodic evaluation. With `last`, it is that of the last iteration, even if the run kept an earlier one.
+    With `env`, the environment that it is meant for, it is refused if that lacks a wrapper of the run's.
     """
     path = pathlib.Path(run).expanduser()
     if best and last:
         raise UsageError("Ask for the best policy or for the last, not both.")
     if best and path.exists() and not (path / BEST_POLICY).exists():
         raise UsageError(f"{run} has no {BEST_POLICY}. Only the folder of a run with eval_every has one.")
+    if env is not None and has_config(path):
+        source_of(read_config(path), env)
     name = BEST_POLICY if best else LAST_POLICY if last and os.path.exists(path / LAST_POLICY) else POLICY
     return read_network(run, name, Policy, policy_class)

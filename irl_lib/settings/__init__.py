@@ -22,6 +22,7 @@ from irl_lib.settings.kinds import (
     unset,
     when,
 )
+from irl_lib.trust import function_named
 
 __all__ = [
     "Configurable",
@@ -34,6 +35,7 @@ __all__ = [
     "count",
     "flag",
     "from_file",
+    "function_named",
     "number",
     "optional",
     "positive",

@@ -36,6 +36,7 @@ def test_imitate_defaults_to_optiongan_on_the_bundled_demonstrations(run):
     names = {file.name.split(".")[0] for file in run.glob("[a-z]*")}
     assert names == {
         "checkpoint",
+        "checkpoint_demos",
         "previous_checkpoint",
         "config",
         "debug",

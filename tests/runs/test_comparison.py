@@ -30,7 +30,7 @@ def test_each_seed_gets_the_run_that_it_gets_alone_and_compare_gives_what_eval_g
     assert group["runs"] == ["both/seed-3", "both/seed-10"]
     assert (group["return"]["values"][1], group["steps"]["mean"]) == (evaluated["mean_return"], 100)
     # Before the first run, and not when its turn comes.
-    assert cli(f"train CartPole-v1 --seeds 2-3 --out both {QUICK}") == 2
+    assert cli(f"train CartPole-v1 --seeds 2-3 --out both {QUICK} gamma=0.5") == 2
     assert not (tmp_path / "both" / "seed-2").exists()
 
 

@@ -9,13 +9,11 @@ import numpy as np
 
 from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.imitator import Imitator
-from irl_lib.envs.stored import check_wrappers
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy
-from irl_lib.runs.folder import has_config, load_policy, read_config
+from irl_lib.runs.folder import load_policy
 from irl_lib.samplers import Predictor
-from irl_lib.settings import Setting, count
-from irl_lib.trust import function_named
+from irl_lib.settings import Setting, count, function_named
 
 
 def _expert_setting(doc: str) -> Any:
@@ -117,9 +115,7 @@ class DAgger(Imitator):
         if isinstance(expert, str) and ":" in expert and not os.path.isabs(expert):
             expert = function_named(expert, "expert")
         elif isinstance(expert, (str, os.PathLike)):
-            if has_config(expert):
-                check_wrappers(read_config(expert), self.algo.samplers.source.wrappers)
-            expert = load_policy(expert)
+            expert = load_policy(expert, env=self.algo.samplers.source)
         if isinstance(expert, Policy) and repr(expert.spaces[:2]) != repr(self.algo.spaces[:2]):
             raise UsageError(
                 f"The expert has the spaces {expert.spaces[:2]}, and the environment {self.algo.spaces[:2]}."
