@@ -90,7 +90,9 @@ class EnvSource:
         for package, spec in self._registrations:
             if _lookup(package, spec.id) is None:
                 _registry(package)[spec.id] = spec
-        with _mujoco_warnings_routed() if self._uses_mujoco else contextlib.nullcontext():
+        # Nothing is known yet of what a factory makes at its first call.
+        may_warn = self._uses_mujoco or hasattr(sys.modules.get("mujoco"), "get_mju_user_warning")
+        with _mujoco_warnings_routed() if may_warn else contextlib.nullcontext():
             if self.id is None:
                 return self._env(**self.env_kwargs)
             return _make_by_id(self._package, self.id, self.env_kwargs)
@@ -200,7 +202,7 @@ def _is_mujoco_id(package: str, env_id: str) -> bool:
 def _mujoco_warnings_routed() -> Iterator[None]:
     """Left alone, MuJoCo prints its warnings and drops MUJOCO_LOG.TXT. In a process of our own this lasts for good."""
     with contextlib.ExitStack() as stack:
-        if importlib.util.find_spec("mujoco"):
+        if sys.modules.get("mujoco") or importlib.util.find_spec("mujoco"):
             import mujoco
 
             if mujoco.get_mju_user_warning() is None:

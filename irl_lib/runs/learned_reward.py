@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import pathlib
+import shlex
 import warnings
 from collections.abc import Mapping
 from typing import Any, Callable, NamedTuple
@@ -232,7 +233,9 @@ def load_reward(
     config = config_of(folder)
     settings, ranked = config["settings"], ranked or path.name == RANKED_REWARD
     if path.is_dir() and ranked and not (path / RANKED_REWARD).exists():
-        raise UsageError(f"{run} has no ranked reward yet. Fit one with fit_reward, or: irl-lib reward {run}")
+        raise UsageError(
+            f"{run} has no ranked reward yet. Fit one with fit_reward, or: irl-lib reward {shlex.quote(str(run))}"
+        )
     if not ranked and "discriminator" not in settings and (folder / RANKED_REWARD).exists():
         raise UsageError(f"{run} has no discriminator, only a ranked reward. Load that with ranked=True.")
     if not ranked and settings and "discriminator" not in settings:

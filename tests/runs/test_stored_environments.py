@@ -37,6 +37,8 @@ def test_an_environment_without_the_runs_wrapper_is_refused_and_its_factory_is_t
     for command in (["eval"], ["record", "--out", str(tmp_path / "d.npz")], ["resume"]):
         assert main([*command, run, "--env", "Pendulum-v1"]) == 2
         assert "wrapped in Mirrored" in capsys.readouterr().err
+    assert main(["train", "Pendulum-v1", "--reward", run, "--out", str(tmp_path / "new")]) == 2
+    assert "wrapped in Mirrored" in capsys.readouterr().err
     with pytest.raises(UsageError, match=r"Mirrored.*--env module:function"):
         load(run, lambda: gymnasium.make("Pendulum-v1"))
     with DAgger("Pendulum-v1", expert=run, workers=0) as pupil, pytest.raises(UsageError, match="Mirrored"):

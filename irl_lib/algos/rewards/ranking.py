@@ -15,6 +15,7 @@ from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, transition_rows
 from irl_lib.discriminators.ranked import RankedReward
 from irl_lib.envs.source import EnvSource
+from irl_lib.envs.stored import check_wrappers
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.nn.ops import Arrays
@@ -91,6 +92,7 @@ def reward_to_train_on(run: PathLike, ranked: bool | None, env: EnvSource, demo_
     """
     path = pathlib.Path(run).expanduser()
     config = config_of(path)
+    check_wrappers(config, env.wrappers)
     if ranked is None:
         ranked = not path.is_file() and config.get("method") != "airl"
     earlier = None

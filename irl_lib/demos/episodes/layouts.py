@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any, Iterable, Iterator, Sequence
 
@@ -204,7 +205,8 @@ def _inside(node: Mapping[Any, Any], reading: Reading, depth: int) -> Any:
         return [node[key] for key in sorted(node, key=natural_order) if _stem(key) in stems]
     if len(wrappers) > 1 and wrappers is holders:
         raise UnknownLayout(
-            f"several keys hold steps: {listing(holders)}. Choose one, as in --fields episodes={holders[0]}."
+            f"several keys hold steps: {listing(holders)}. "
+            f"Choose one, as in --fields episodes={shlex.quote(str(holders[0]))}."
         )
     if wrappers:
         inner = nests.unwrap(node[wrappers[0]])
