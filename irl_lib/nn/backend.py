@@ -7,28 +7,24 @@ import functools
 import logging
 import os
 import sys
-import tempfile
 import warnings
 from typing import Any, Iterator
 
-from irl_lib.console import open_missing_streams
+from irl_lib.nn.native_log import kept_for_the_log
 from irl_lib.process import OWN_THREADS, collector_paused, owns_process
-
-backend_log = logging.getLogger("irl_lib.tensorflow")
 
 
 @functools.lru_cache(maxsize=None)
 def tensorflow() -> Any:
-    """Return `tensorflow.compat.v1`. With TF_CPP_MIN_LOG_LEVEL=3, the import prints nothing."""
+    """Return `tensorflow.compat.v1`. The import's messages go to debug.log."""
     if "tensorflow" in sys.modules:
         return sys.modules["tensorflow"].compat.v1
-    quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
-    with warnings.catch_warnings(), _stderr_to_log() if quiet else contextlib.nullcontext():
+    with warnings.catch_warnings(), kept_for_the_log(everything=True):
         warnings.simplefilter("ignore")
         with _without_keras(), collector_paused():
             import tensorflow as tf
 
-    if quiet:
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
         tf.compat.v1.logging.set_verbosity(logging.ERROR)
     return tf.compat.v1
 
@@ -43,7 +39,8 @@ def keep_thread_pools_apart() -> None:
             config = tf.ConfigProto(
                 intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1, device_count={"GPU": 0}
             )
-            tf.Session(graph=tf.Graph(), config=config).close()
+            with kept_for_the_log():
+                tf.Session(graph=tf.Graph(), config=config).close()
         finally:
             os.environ.pop(OWN_THREADS, None)
 
@@ -89,20 +86,3 @@ def _without_keras() -> Iterator[None]:
         yield
     finally:
         del sys.modules[hidden]
-
-
-@contextlib.contextmanager
-def _stderr_to_log() -> Iterator[None]:
-    """Some of TensorFlow's C++ libraries write to descriptor 2 before they read the log level."""
-    open_missing_streams()
-    with tempfile.TemporaryFile() as capture:
-        original = os.dup(2)
-        os.dup2(capture.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(original, 2)
-            os.close(original)
-            capture.seek(0)
-            for line in capture:
-                backend_log.info(line.decode(errors="replace").rstrip())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import zlib
 from typing import Any, Callable, NoReturn
@@ -11,6 +12,7 @@ import numpy as np
 from irl_lib.errors import UsageError
 from irl_lib.nn.backend import has_xla, keep_thread_pools_apart, tensorflow
 from irl_lib.nn.keras_layers import finish_keras_layers, has_keras
+from irl_lib.nn.native_log import kept_for_the_log
 from irl_lib.nn.ops import Arrays
 from irl_lib.nn.params import assignment_error, variable_error
 from irl_lib.nn.variables import NewWeights, Trace, weights_from
@@ -98,7 +100,7 @@ class GraphFunction:
         keep_thread_pools_apart()
         seed, trace, had_keras = self._sizing_seed, Trace(self._sizing_seed is not None), has_keras()
         try:
-            with trace.running():
+            with trace.running(), kept_for_the_log():
                 graph = _Graph(
                     self._traced, values, shapes, compiled, "cpu" if self._on_cpu else _device, seed, self._threads
                 )
@@ -178,11 +180,15 @@ class _Graph:
             # A tensor that is fed would come back as the caller's own array.
             self._fetches = [tf.identity(output) for output in tf.nest.flatten(self._outputs)]
         is_large = sum(array.size for value in values for array in value.values()) > _LARGE_FEED
+        self._has_run = False
         self.session = _session(graph, device, threads, _LARGE_FEED_THREADS if is_large else 1)
         self._inputs_ph = [placeholder for argument in arguments_ph for placeholder in argument.values()]
 
     def run(self, arrays: list[np.ndarray]) -> Any:
-        results = self.session.run(self._fetches, dict(zip(self._inputs_ph, arrays)))
+        # The first run optimises and compiles the graph, and says so.
+        with contextlib.nullcontext() if self._has_run else kept_for_the_log():
+            results = self.session.run(self._fetches, dict(zip(self._inputs_ph, arrays)))
+        self._has_run = True
         return tensorflow().nest.pack_sequence_as(self._outputs, results)
 
 

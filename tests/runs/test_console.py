@@ -18,7 +18,7 @@ from irl_lib.runs import interrupts
 from irl_lib.runs.progress import Progress
 from irl_lib.workers.process import WorkerProcess
 from tests.runs.test_keeping import Idle, idle
-from tests.toys import ROOT, Point, python, small_trpo
+from tests.toys import ROOT, Point, python, run_script, small_trpo
 
 # Without TensorFlow, these programs start in a second.
 CHATTY = """
@@ -26,7 +26,7 @@ import sys, types
 import gymnasium
 from irl_lib.algos import TRPO
 from irl_lib.runs.tensorboard import TensorBoardOutput
-from tests.toys import Point
+from tests.toys import run_script, Point
 
 sys.modules["tensorflow"] = types.SimpleNamespace(compat=types.SimpleNamespace(v1=None))
 TensorBoardOutput.write_row = lambda *_: None
@@ -226,3 +226,28 @@ def test_a_model_that_knows_when_it_is_finished_needs_no_steps_and_shows_no_perc
     assert load(tmp_path, Point).notes["ended"] == 2
     lines = capsys.readouterr().err.splitlines()
     assert lines[0].startswith("200 steps") and all(line.endswith("nearness 0.50") for line in lines)
+
+
+def test_a_resumed_run_shows_its_share_of_all_steps(tmp_path, capsys):
+    small_trpo("Pendulum-v1", cls=Idle).learn(600, progress=False).save(tmp_path)
+    assert main(["resume", str(tmp_path), "--steps", "1000"]) == 0
+    assert capsys.readouterr().err.startswith(" 80% [########  ] 800 steps")
+
+
+def test_tensorflows_lines_go_to_the_debug_log_and_the_users_to_the_terminal(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    script = """
+        from irl_lib.algos import PPO
+        from irl_lib.nn import tensorflow
+        from irl_lib.nn.graph import GraphFunction
+
+        def printing(params):
+            with tensorflow().control_dependencies([tensorflow().print("mine")]):
+                return params["x"] + 1
+
+        GraphFunction(printing)({"x": 1.0})
+        model = PPO("Pendulum-v1", xla=True, timesteps_per_batch=64, workers=0)
+        model.learn(1, progress=False).save("run")
+    """
+    assert run_script(script, tmp_path).stderr == "mine\n"
+    assert "XLA" in (tmp_path / "run" / "debug.log").read_text()

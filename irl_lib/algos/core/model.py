@@ -12,6 +12,7 @@ from irl_lib.algos.core.checkpoints import checkpoint_content, restore_model
 from irl_lib.console import forgiving_streams, open_missing_streams
 from irl_lib.errors import UsageError
 from irl_lib.logger import Logger, PathLike, Row, naming_a_full_disk
+from irl_lib.nn.native_log import take_native_lines
 from irl_lib.runs import folder as run_folder
 from irl_lib.runs.advice import Adviser
 from irl_lib.runs.checkpoint import write_checkpoint
@@ -118,9 +119,12 @@ class Model(Configurable):
             start, end = algo.total_timesteps, algo.plan[1]
             checkpoint = stack.enter_context(self._checkpoints(interrupts))
             open_ended = limit == end - algo.plan[0]
+            start = 0 if self.origin else start  # a resumed run counts all its steps
             bar = progress and stack.enter_context(self._progress(None if open_ended else end - start))
             while algo.total_timesteps < end:
                 self.step()
+                for line in take_native_lines():
+                    self.logger.log(line)
                 if bar:
                     bar.show(algo.total_timesteps - start, self.history[-1])
                 for advice in self._adviser.advice(self.history[-1], algo.spaces.action):
