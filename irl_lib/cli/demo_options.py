@@ -9,6 +9,8 @@ from typing import Any
 _OPTIONS: dict[str, tuple[str, Any, str, str]] = {
     "episodes": ("--demo-episodes", str, "LIST", "keep these episodes, counted from 0; 0,3:5 keeps 0, 3 and 4"),
     "num_expert_rollouts": ("--num-expert-rollouts", int, "N", "keep the first N episodes"),
+    "best": ("--best", int, "N", "keep the N episodes with the highest return"),
+    "demo_rate": ("--demo-rate", float, "R", "the file has R rows for each step of the environment, as 2 or 0.5"),
     "max_traj_len": ("--max-traj-len", int, "N", "keep the first N steps of each episode"),
     "subsample": ("--subsample", int, "N", "keep every N-th step, with its true next observation"),
     "observation_columns": ("--observation-columns", str, "LIST", "keep these columns; :-1 drops the last"),

@@ -15,6 +15,7 @@ from irl_lib.errors import UsageError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or the id of a local Minari dataset")
     parser.add_argument("--env", help="check the demonstrations against this environment")
+    parser.add_argument("--no-resets", action="store_true", help="never put the simulator into a demonstrated state")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "--tree", action="store_true", help="only print the file's keys and shapes, and a --fields to try"
@@ -24,30 +25,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from irl_lib.demos import load_expert_rollouts
+    from irl_lib.demos.checking.comparison import compare
+    from irl_lib.demos.checking.features import Features
     from irl_lib.demos.describe import describe
     from irl_lib.demos.readers.tree import UnknownLayout
+    from irl_lib.envs.source import EnvSource
 
-    if args.env_kwargs and not args.env:
-        raise UsageError("--env-kwargs needs --env.")
+    if (args.env_kwargs or args.no_resets) and not args.env:
+        raise UsageError(f"{'--env-kwargs' if args.env_kwargs else '--no-resets'} needs --env.")
     if args.tree:
         if args.env or demo_options(args):
             raise UsageError("--tree shows a file as it is, so it takes neither --env nor options that pick from it.")
         _print_trees(args.paths, args.json)
         return
-    spaces = _spaces(args.env, args.env_kwargs) if args.env else None
+    source = EnvSource(args.env, args.env_kwargs) if args.env else None
+    limit = source.spaces.max_pathlength if source else None
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            paths = load_expert_rollouts(args.paths, **demo_options(args), time_limit=spaces and spaces.max_pathlength)
+            paths = load_expert_rollouts(args.paths, **demo_options(args), time_limit=limit)
     except UnknownLayout as error:
         _print_trees([error.source], args.json)
         raise
     notes = _give([str(warning.message) for warning in caught if warning.category is UserWarning])
-    summary = describe(paths)
-    if spaces:
-        notes += _give(_check(paths, spaces))
-        summary["env"] = args.env
-    summary["warnings"] = notes
+    checked = {}
+    if source:
+        paths, found, steps = compare(paths, source, Features(None, source.spaces), not args.no_resets)
+        notes += _give(found + _check(paths, source.spaces))
+        checked = {"env": args.env, "simulator_steps": steps}
+    summary = {**describe(paths), **checked, "warnings": notes}
     print(json.dumps(summary) if args.json else _as_text(summary))
 
 
@@ -55,12 +61,6 @@ def _give(notes: list[str]) -> list[str]:
     for text in notes:
         warnings.warn(text, stacklevel=1)
     return notes
-
-
-def _spaces(env: str, env_kwargs: dict[str, Any] | None) -> Any:
-    from irl_lib.envs.source import EnvSource
-
-    return EnvSource(env, env_kwargs).spaces
 
 
 def _check(paths: list[dict[str, Any]], spaces: Any) -> list[str]:
@@ -113,6 +113,7 @@ def _as_text(summary: dict[str, Any]) -> str:
         "Final observation": share("with_final_observation"),
     }
     if "env" in summary:
+        rows["Simulator steps"] = f"{summary['simulator_steps']:,}, to compare"
         rows[summary["env"]] = "the shapes fit, but see the warnings" if summary["warnings"] else "fits"
     width = max(map(len, rows))
     return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())

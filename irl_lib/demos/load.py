@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 from typing import Any, Iterable
 
@@ -12,7 +13,7 @@ from irl_lib.demos.episodes.doubts import check_split
 from irl_lib.demos.paths import Path, naming
 from irl_lib.demos.readers.choice import Choice
 from irl_lib.demos.readers.reading import Reading
-from irl_lib.demos.selection import cut, pick, pick_columns, positive, thin
+from irl_lib.demos.selection import cut, keep_best, pick, pick_columns, positive, resample, thin
 from irl_lib.errors import DemonstrationError
 
 
@@ -29,6 +30,8 @@ def load_expert_rollouts(
     environments: int | None = None,
     split_at_jumps: bool = False,
     time_limit: int | None = None,
+    best: int | None = None,
+    demo_rate: float | None = None,
 ) -> list[Path]:
     """Read demonstrations into a list of paths, one dict for each episode. Loading a file never runs its code.
 
@@ -46,6 +49,8 @@ def load_expert_rollouts(
             the first of two axes counts episodes. By default the data decides.
         split_at_jumps: also start a new episode wherever the state jumps.
         time_limit: the environment's. A file that flags only terminal states is split there too.
+        best: keep only so many episodes, those with the highest return.
+        demo_rate: the file has this many rows for each step of the environment, and is resampled to one.
 
     Warns:
         UserWarning: of what was left out or mended, and of signs that the episodes are split wrongly.
@@ -59,6 +64,9 @@ def load_expert_rollouts(
     max_traj_len = positive(max_traj_len, "max_traj_len")
     num_expert_rollouts = positive(num_expert_rollouts, "num_expert_rollouts")
     subsample = positive(subsample, "subsample")
+    best = positive(best, "best")
+    if demo_rate is not None and not (isinstance(demo_rate, numbers.Real) and 0.01 <= demo_rate <= 1000):
+        raise DemonstrationError(f"demo_rate (--demo-rate) must be from 0.01 to 1000, not {demo_rate!r}.")
     names = _names(filepath)
     reading = Reading(
         Choice(fields),
@@ -72,7 +80,11 @@ def load_expert_rollouts(
     if episodes is not None:
         with naming(", ".join(names)):
             paths = [paths[index] for index in pick(episodes, len(paths), "episodes")]
-    paths = paths[:num_expert_rollouts]
+    with naming(", ".join(names)):
+        paths = (keep_best(paths, best) if best else paths)[:num_expert_rollouts]
+        if demo_rate is not None:
+            # The mark keeps the comparison with the simulator from looking for another rate.
+            paths = [{**(path if demo_rate == 1 else resample(path, demo_rate)), "demo_rate": 1} for path in paths]
     if max_traj_len:
         paths = [cut(path, max_traj_len) for path in paths]
     if subsample and subsample > 1:

@@ -51,8 +51,9 @@ def to_groups(paths: Iterable[Path]) -> list[dict[str, Any]]:
 
 
 def from_groups(groups: list[dict[str, Any]]) -> list[Path]:
-    """The inverse of `to_groups`."""
-    return [path for group in groups for path in to_paths(unpack(group["arrays"]), group["source"])]
+    """The inverse of `to_groups`. The mark keeps a loaded run from comparing them with the simulator again."""
+    paths = [path for group in groups for path in to_paths(unpack(group["arrays"]), group["source"])]
+    return [{**path, "from_checkpoint": True} for path in paths]
 
 
 def _pack(paths: list[Path]) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from irl_lib.demos import nests
+from irl_lib.demos.limits import check_size
 from irl_lib.demos.paths import STEP_FIELDS, Path, episode_length, episode_return, successors, take_steps
 from irl_lib.errors import DemonstrationError
 
@@ -53,6 +55,17 @@ def pick_columns(path: Path, choice: Any) -> Path:
     return {**path, **{name: path[name][:, columns] for name in STEP_FIELDS[:2] if name in path}}
 
 
+def keep_best(paths: list[Path], count: int) -> list[Path]:
+    """The episodes with the highest returns, in their order."""
+    returns = np.array([episode_return(path) for path in paths], float)
+    if np.isnan(returns).any():
+        raise DemonstrationError(
+            f"best (--best) goes by returns, and {np.isnan(returns).sum():,} of {len(paths):,} episodes have no "
+            "rewards. Name the episodes instead (episodes, --demo-episodes)."
+        )
+    return [paths[index] for index in np.sort(np.argsort(-returns, kind="stable")[:count])]
+
+
 def cut(path: Path, steps: int) -> Path:
     """The episode's first `steps` steps."""
     if episode_length(path) <= steps:
@@ -66,6 +79,52 @@ def cut(path: Path, steps: int) -> Path:
     if kept < steps or "episode_length" in short:
         short["episode_length"] = steps
     return {**short, "terminated": False, "truncated": True}
+
+
+def interpolate(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The values at fractional row numbers. Whole numbers, such as choices and pixels, keep the earlier row's."""
+    places = np.clip(places, 0, len(rows) - 1)
+    earlier = (places + 1e-9).astype(int)
+    before, after = rows[earlier], rows[np.minimum(earlier + 1, len(rows) - 1)]
+    if rows.dtype.kind != "f":
+        return before
+    weights = (places - earlier).reshape(-1, *[1] * (rows.ndim - 1)) * (rows[:: len(rows) // 50 + 1] % 1 != 0).any(
+        axis=0
+    )
+    return (before + weights * (after - before)).astype(rows.dtype)
+
+
+def average(rows: np.ndarray, starts: np.ndarray, span: float) -> np.ndarray:
+    """The mean over `span` rows from each start, of values that hold from one row to the next."""
+    totals = np.cumsum(np.concatenate([np.zeros_like(rows[:1]), rows]), axis=0, dtype=float).reshape(len(rows) + 1, -1)
+    ends, knots = np.minimum(starts + span, len(rows)), np.arange(len(totals))
+    means = [(np.interp(ends, knots, each) - np.interp(starts, knots, each)) / (ends - starts) for each in totals.T]
+    return np.transpose(means).reshape(len(starts), *rows.shape[1:]).astype(rows.dtype)
+
+
+def resample(path: Path, rate: float) -> Path:
+    """An episode that has `rate` rows for each step of the environment, with one row for each."""
+    if (np.diff(path["timesteps"]) != 1).any():
+        raise DemonstrationError("a rate needs consecutive rows, but these skip some.")
+    states = path["observations"]
+    if "next_observations" in path:
+        states = nests.concatenate([states, nests.take(path["next_observations"], slice(-1, None))])
+    spanned = int((nests.count_rows(states) - 1) / rate + 1e-9)
+    check_size((spanned + 1) * sum(leaf[0].nbytes for leaf in nests.leaves(states)), "an episode at that rate")
+    has_final = "next_observations" in path and spanned > 0
+    places = np.arange(spanned + (not has_final)) * rate
+    new = {key: path[key] for key in ("terminated", "truncated", "source")}
+    new["timesteps"] = np.arange(len(places))
+    for name, offset in [("observations", 0.0), ("next_observations", rate)][: 1 + has_final]:
+        new[name] = nests.map_leaves(functools.partial(interpolate, places=places + offset), states)
+    if "rewards" in path:  # the episode keeps its return
+        totals = np.cumsum([0, *path["rewards"]], dtype=float)
+        new["rewards"] = np.diff(np.interp([*places, np.inf], np.arange(len(totals)), totals))
+    if "actions" in path and (path["actions"] % 1).any():
+        new["actions"] = average(path["actions"], places, rate)
+    elif "actions" in path:
+        new["actions"] = interpolate(path["actions"], places + (rate > 1) * rate / 2)
+    return new
 
 
 def thin(path: Path, stride: int) -> Path:

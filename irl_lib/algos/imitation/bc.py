@@ -53,9 +53,12 @@ class BC(Imitator):
         with contextlib.closing(self.algo.samplers.source.make()) as env:
             return [job(env) for job in jobs]
 
+    def _may_move_environment(self) -> bool:
+        """Cloning needs only the spaces, so it never moves an instance, which may be a real machine."""
+        return not self.algo.samplers.source.is_instance
+
     def _judge_if_due(self, last: bool) -> None:
-        """Cloning needs only the spaces. So it never moves an instance, which may be a real machine, nor fails here."""
-        if self.algo.samplers.source.is_instance:
+        if not self._may_move_environment():
             self._keeper = None
         try:
             super()._judge_if_due(last)

@@ -19,6 +19,7 @@ from irl_lib.algos.imitation.keeper import Keeper
 from irl_lib.algos.imitation.nearness import Nearness
 from irl_lib.algos.imitation.supervised import Supervised
 from irl_lib.demos.checking.checks import check_against
+from irl_lib.demos.checking.comparison import compare
 from irl_lib.demos.checking.features import Features
 from irl_lib.demos.checking.transitions import Transitions, to_transitions
 from irl_lib.demos.episodes.layouts import check_paths
@@ -56,8 +57,10 @@ class Imitator(Trainer, CloningSettings):
         experts: the demonstrations, as checked paths.
         demos: their steps as rows: `observations`, and `actions` and `next_observations` if the method needs them.
         expert_return: their mean return, or None. It is only shown.
+        comparison_steps: the simulator steps that `compare_demos` took. A loaded run takes none.
     """
 
+    compare_demos: bool = flag(True, doc="Test the demonstrations against the simulator first, and mend what is clear.")
     judge: bool = flag(True, doc="Measure now and then how near the noiseless policy is to the demonstrations.")
     keep_nearest: bool = flag(
         True,
@@ -81,6 +84,7 @@ class Imitator(Trainer, CloningSettings):
     ) -> None:
         self.experts: list[Path] = experts
         self.expert_return: float | None = None
+        self.comparison_steps = 0
         self._keeper: Keeper | None = None
         self._counted_judging = 0
         self._bar: Progress | None = None
@@ -116,6 +120,9 @@ class Imitator(Trainer, CloningSettings):
         """The part of the observation that the demonstrations hold, as `Features` takes it. None is all."""
         return None
 
+    def _may_move_environment(self) -> bool:
+        return True
+
     def _take_parts(self, parts: Assembly) -> None:
         #: Maps the policy's observations to what `demos` holds.
         self._features = Features(self._covered_part(), self.algo.spaces)
@@ -123,6 +130,12 @@ class Imitator(Trainer, CloningSettings):
         if self.experts is None and not self.needs_demonstrations:
             self.experts = []
             return
+        if self.compare_demos:
+            source = self.algo.samplers.source if self._may_move_environment() else None
+            found = compare(self.experts, source, self._features, getattr(self, "resets", True))
+            self.experts, self.comparison_steps = found.paths, found.steps
+            self.logger.log(f"Comparing the demonstrations with the simulator took {found.steps:,} steps.")
+            self._warn(found.notes)
         self._warn(self._take_demonstrations(self.experts, self.needs_actions, self.needs_next_observations).warnings)
         self._warn(check_against(self.experts, self._features.spaces))
         has_gaps = any((np.diff(path["timesteps"]) != 1).any() for path in self.experts)

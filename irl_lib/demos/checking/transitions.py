@@ -77,16 +77,19 @@ def _within(path: Path, limit: int) -> Path:
 
 
 def _fit(path: Path, spaces: Spaces, need_actions: bool, need_next: bool) -> Path:
-    fitted = {"timesteps": path["timesteps"], "observations": _flatten(path["observations"], spaces.observation)}
+    fitted = {
+        "timesteps": path["timesteps"],
+        "observations": flat_observations(path["observations"], spaces.observation),
+    }
     if need_next and "next_observations" in path:
-        fitted["next_observations"] = _flatten(path["next_observations"], spaces.observation)
+        fitted["next_observations"] = flat_observations(path["next_observations"], spaces.observation)
     if need_actions:
         if "actions" not in path:
             raise DemonstrationError(
                 "it has no actions, which bc, warm_start, airl and inputs=state_action need. "
                 "By default, gail and optiongan learn from states alone."
             )
-        fitted["actions"] = _values(path["actions"], spaces.action, "actions")
+        fitted["actions"] = values_in(path["actions"], spaces.action, "actions")
     return fitted
 
 
@@ -97,7 +100,8 @@ def _paired(path: Path) -> Path:
     return {**{name: column[rows] for name, column in path.items()}, "next_observations": following}
 
 
-def _flatten(observations: Any, space: Space) -> np.ndarray:
+def flat_observations(observations: Any, space: Space) -> np.ndarray:
+    """A column of observations as the rows that networks see."""
     with np.errstate(over="ignore"):
         rows = space.flatten(_in_space(observations, space, "observations"))
     if not np.isfinite(rows).all():
@@ -110,7 +114,7 @@ def _flatten(observations: Any, space: Space) -> np.ndarray:
 def _in_space(column: Any, space: Space, name: str) -> Any:
     """`column` in the form that `space.flatten` takes."""
     if not space.parts:
-        values = _values(column, space, name)
+        values = values_in(column, space, name)
         if space.categorical and ((values < space.low) | (values > space.high)).any():
             raise DemonstrationError(f"the {name} run from {values.min():g} to {values.max():g}, outside {space}.")
         return values
@@ -135,7 +139,7 @@ def _split_row(rows: np.ndarray, space: Space, name: str) -> dict[Any, np.ndarra
     raise _mismatch(rows, space, name)
 
 
-def _values(column: Any, space: Space, name: str) -> np.ndarray:
+def values_in(column: Any, space: Space, name: str = "actions") -> np.ndarray:
     """Flat rows of the values of a leaf space, with one-hot rows decoded. They may lie outside its bounds."""
     if not isinstance(column, np.ndarray):
         raise _mismatch(column, space, name)
@@ -169,10 +173,10 @@ def _mismatch(column: Any, space: Space, name: str) -> DemonstrationError:
     )
 
 
-def _flat_bounds(space: Space) -> np.ndarray:
+def flat_bounds(space: Space) -> np.ndarray:
     """The low and high bound of each column of a flat row."""
     if space.parts:
-        return np.concatenate([_flat_bounds(part) for part in space.parts.values()], axis=1)
+        return np.concatenate([flat_bounds(part) for part in space.parts.values()], axis=1)
     return np.array([np.zeros(space.size), np.ones(space.size)] if space.categorical else [space.low, space.high])
 
 
@@ -180,7 +184,7 @@ def _doubts(paths: list[Path], spaces: Spaces) -> list[str]:
     """Signs that paths of the right shape were made in another environment, or were changed afterwards."""
     notes = []
     rows = np.concatenate([path["observations"] for path in paths])
-    low, high = _flat_bounds(spaces.observation)
+    low, high = flat_bounds(spaces.observation)
     with np.errstate(over="ignore", invalid="ignore"):
         # Environments write "unbounded" both as infinity and as the largest float32.
         margin = _FAR * np.where(high - low < 1e30, high - low, np.maximum(1.0, np.minimum(abs(low), abs(high))))

@@ -8,6 +8,7 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.episodes.ends import Ends, cuts_at, decode_flags
+from irl_lib.demos.episodes.motion import with_regular_ends
 from irl_lib.demos.episodes.padding import drop_padding
 from irl_lib.demos.paths import STEP_FIELDS, Path, is_consecutive, take_steps
 from irl_lib.demos.readers.fields import FLAGS, OBSERVATIONS
@@ -65,7 +66,7 @@ def split_block(fields: Block, first_episode: int, reading: Reading) -> list[Pat
 
 def _further_cuts(found: Ends, spans: list[tuple[int, int]], reading: Reading) -> dict[int, bool]:
     """The ends that the block does not mark, and for each whether it is known to be a time limit."""
-    jumps = found.motion.jumps() + 1 if reading.split_at_jumps else np.zeros(0, int)
+    jumps = with_regular_ends(found.motion.jumps() + 1, spans[-1][1]) if reading.split_at_jumps else np.zeros(0, int)
     cuts = dict.fromkeys(np.setdiff1d(jumps, spans).tolist(), False) if len(jumps) else {}
     limit = reading.episode_length
     if not limit and not cuts:

@@ -22,11 +22,13 @@ _SPLIT = "split_at_jumps (--split-at-jumps)"
 def check_split(paths: list[Path], reading: Reading) -> None:
     """Note the signs that `paths` were split in the wrong places. Formats that state their episodes are trusted."""
     doubted = [path for path in paths if path["source"] in reading.marks]
+    # With an environment, the comparison with it will find the restarts in a file that has no marks.
+    if not reading.time_limit:
+        _check_unmarked(doubted, reading)
     if not doubted:
         return
     sample = _sample(doubted)
     rows = _Rows(sample)
-    _check_unmarked(doubted, reading)
     if not _check_one_step_episodes(doubted, reading) and not _check_interleaving(rows, reading):
         _check_jumps(rows, reading)
     _check_tails(sample, reading)
@@ -141,6 +143,8 @@ def _check_jumps(rows: _Rows, reading: Reading) -> None:
         )
     if len(rows.jumps):
         source, place = rows.place(rows.jumps[0])
+        if reading.time_limit and reading.marks[source] is None:
+            return
         times = "once" if len(rows.jumps) == 1 else f"{len(rows.jumps):,} times, first"
         reading.note(
             f"the state jumps inside an episode {times} in {place}. If these are resets, give {_SPLIT}.", source

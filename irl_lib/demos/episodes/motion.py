@@ -138,13 +138,16 @@ class Motion:
         """For each row, whether the data shows that no reset follows it."""
         return ~self.stands_out(rows) & self.is_telling
 
+    def sudden(self, rows: np.ndarray) -> np.ndarray:
+        """Those of `rows` whose change is far larger than ordinary steps and than its neighbours'."""
+        rows = rows[self.surprise(rows) > _JUMP]
+        return rows[self.surprise(rows) > 3 * np.maximum(self.surprise(rows - 1), self.surprise(rows + 1))]
+
     def jumps(self, rows: np.ndarray | None = None) -> np.ndarray:
         """Those of `rows`, by default all, that a reset clearly follows."""
         rows = np.arange(self.changes) if rows is None else rows[rows < self.changes]
         proven = rows[self._breaks[rows]]
-        rows = rows[self.surprise(rows) > _JUMP]
-        surprise = self.surprise(rows)
-        rows = rows[surprise > 3 * np.maximum(self.surprise(rows - 1), self.surprise(rows + 1))]
+        rows = self.sudden(rows)
         if not len(rows) or not len(self._columns):
             return proven
         before, after = self._states(rows), self._states(rows + 1)
@@ -156,6 +159,17 @@ class Motion:
 
     def _from_start(self, states: np.ndarray) -> np.ndarray:
         return np.min([_size((states - start) / self._deviation) for start in self._starts], axis=0)
+
+
+def with_regular_ends(ends: np.ndarray, steps: int) -> np.ndarray:
+    """Where most episodes have one length, also the ends that were missed between them, as a reset may land nearby."""
+    bounds = np.unique([0, *ends, steps])
+    lengths, counts = np.unique(np.diff(bounds), return_counts=True)
+    usual = lengths[counts.argmax()]
+    if counts.max() < max(3, counts.sum() / 2):
+        return ends
+    missed = [np.arange(start, end, usual) for start, end in zip(bounds, bounds[1:]) if (end - start) % usual == 0]
+    return np.union1d(ends, np.concatenate(missed)).astype(int)[1 if missed[0][0] == 0 else 0 :]
 
 
 def mostly(flags: np.ndarray) -> bool:
