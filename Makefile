@@ -3,13 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test lint docs experts
+.PHONY: install demo test lint docs site experts
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[mujoco,gym,minari,test,lint]"
+	$(BIN)/python -m pip install --quiet --editable ".[mujoco,gym,minari,test,lint,docs]"
 	touch $@
 
 demo: install
@@ -27,6 +27,10 @@ lint: install
 # Writes docs/settings.md and docs/pairs.md from the code.
 docs: install
 	$(BIN)/python docs/generate.py
+
+# Builds the manual in build/site. A broken link fails.
+site: install
+	PATH="$(BIN):$$PATH" $(BIN)/python -m mkdocs build
 
 # Trains the three experts, and records the bundled demonstrations anew.
 experts: install

@@ -54,6 +54,7 @@ setup(
                 for name in ("imageio-ffmpeg", "mpi4py", "mpich")
             ),
         ],
+        "docs": ["mkdocs>=1.6,<2", "mkdocstrings[python]"],
         "lint": ["mypy", "ruff"],
     },
     entry_points={"console_scripts": ["irl-lib = irl_lib.cli.main:main"]},
