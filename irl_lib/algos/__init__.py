@@ -8,12 +8,15 @@ from irl_lib.algos.imitation.bco import BCO
 from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
 from irl_lib.algos.imitation.dagger import DAgger
+from irl_lib.algos.imitation.density import Density
 from irl_lib.algos.imitation.imitate import HeadStartOptionGAN
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.iq_learn import IQLearn
+from irl_lib.algos.imitation.mce import MCEIRL
 from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, Method, OptionGAN
 from irl_lib.algos.imitation.sqil import SQIL
 from irl_lib.algos.rewards.fixed_reward import FixedReward
+from irl_lib.algos.rewards.preferences import Preferences
 from irl_lib.algos.rl.a3c import A3C
 from irl_lib.algos.rl.acktr import ACKTR
 from irl_lib.algos.rl.ddpg import DDPG
@@ -34,6 +37,7 @@ __all__ = [
     "BCO",
     "DDPG",
     "GAIL",
+    "MCEIRL",
     "PPO",
     "SAC",
     "SQIL",
@@ -45,6 +49,7 @@ __all__ = [
     "Curiosity",
     "CuriosityTrainer",
     "DAgger",
+    "Density",
     "FixedReward",
     "HeadStartOptionGAN",
     "IQLearn",
@@ -56,6 +61,7 @@ __all__ = [
     "OptionCritic",
     "OptionGAN",
     "PolicyEstimator",
+    "Preferences",
     "ValueEstimator",
 ]
 

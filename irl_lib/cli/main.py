@@ -14,7 +14,7 @@ import warnings
 from typing import Any, NoReturn, Sequence
 
 from irl_lib import __version__
-from irl_lib.cli import comparing, inspect, reward, seeds, trained, training
+from irl_lib.cli import comparing, inspect, prefer, reward, seeds, trained, training
 from irl_lib.cli.values import parse_pairs
 from irl_lib.console import forgiving_streams
 from irl_lib.errors import UsageError, WorkerError
@@ -25,6 +25,7 @@ from irl_lib.trust import trust_module
 _COMMANDS = {
     "imitate": ("learn a policy and a reward from demonstrations", training.add_imitate_arguments, seeds.run),
     "train": ("learn from the environment's reward, to make an expert", training.add_train_arguments, seeds.run),
+    "prefer": ("learn a policy and a reward from comparisons that it asks for", prefer.add_arguments, prefer.run),
     "resume": ("go on from a run's last checkpoint", training.add_resume_arguments, training.resume),
     "eval": ("measure a run's policy, without noise", trained.add_eval_arguments, trained.evaluate),
     "record": ("write demonstrations from a run's policy", trained.add_record_arguments, trained.record),
@@ -79,6 +80,8 @@ def _run(args: argparse.Namespace) -> None:
     expert = getattr(args, "expert", None) or ""
     if ":" in expert and not os.path.exists(expert):
         args.modules.append(expert.partition(":")[0])
+    if ":" in (getattr(args, "ask", None) or ""):
+        args.modules.append(args.ask.partition(":")[0])
     if args.modules or ":" in (args.env or ""):
         sys.path.insert(0, os.getcwd())  # as `python -m` does
     # A module that prints must not spoil the output of --json.

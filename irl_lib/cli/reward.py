@@ -1,4 +1,4 @@
-"""`irl-lib reward`: fit a run's ranked reward, report how it ranks, and draw it."""
+"""`irl-lib reward`: fit a run's ranked reward, report how it ranks, and draw it or its map."""
 
 from __future__ import annotations
 
@@ -13,13 +13,16 @@ from irl_lib.cli.values import parse_pairs, whole_number
 from irl_lib.errors import UsageError
 
 KINDS = ("ranked", "discriminator")
-_PICTURE = "reward.png"
+#: The methods for which this command looks at the run's own reward, unless it is asked for the ranked one.
+_OWN_FIRST = ("mce", "density", "prefer")
+_PICTURE, _MAP = "reward.png", "reward_map.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="an imitation run's folder; with --groups or --pairs, and --env, any folder")
-    add("--kind", choices=KINDS, default=KINDS[0], help="discriminator looks at the run's own reward, and fits nothing")
+    add("--kind", choices=KINDS, help="discriminator is the run's own reward, the default for mce, density and prefer")
+    add("--map", nargs="?", const=(), type=_columns, metavar="I,J", help="only draw it, over two columns or a grid")
     ranking = parser.add_mutually_exclusive_group().add_argument
     ranking("--groups", nargs="+", metavar="PATH", help="your own ranking: files of episodes, the best first")
     ranking(
@@ -38,6 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON")
 
 
+def _columns(text: str) -> tuple[int, ...]:
+    return tuple(whole_number(word) for word in text.split(","))
+
+
 def run(args: argparse.Namespace) -> None:
     # An environment that prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr):
@@ -46,11 +53,12 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _fit_and_judge(args: argparse.Namespace) -> dict[str, Any]:
-    from irl_lib.algos.rewards.ranking import fit_reward, users_reward
+    from irl_lib.algos.rewards.ranking import fit_reward, reward_to_train_on, users_reward
     from irl_lib.runs import folder as run_folder
+    from irl_lib.runs.figures import save_figure
     from irl_lib.runs.learned_reward import load_reward
     from irl_lib.runs.marks import check_replaceable
-    from irl_lib.runs.plots import save_figure
+    from irl_lib.runs.reward_map import RewardMap, chosen_entries
     from irl_lib.runs.reward_report import RewardReport
     from irl_lib.runs.saved_run import SavedRun
     from irl_lib.settings import count
@@ -61,22 +69,36 @@ def _fit_and_judge(args: argparse.Namespace) -> dict[str, Any]:
     for key in {"run", "refit", *where, *rankings} & settings.keys():
         raise UsageError(f"'{key}' is not a setting. It has a flag of its own: see 'irl-lib reward --help'.")
     saved = SavedRun(args.run, **where, demo_features=settings.get("demo_features"))
-    picture = saved.folder / _PICTURE if args.out is None else pathlib.Path(args.out).expanduser()
+    maps = args.map is not None
+    entries = chosen_entries(saved.features, args.map) if maps else []
+    picture = saved.folder / (_MAP if maps else _PICTURE) if args.out is None else pathlib.Path(args.out).expanduser()
     check_replaceable(picture)
+    if maps and not (saved.settings or args.demos):
+        raise UsageError("The folder has no run, so give the states to draw the map around: --demos PATH")
 
-    file, ranked = saved.folder / run_folder.RANKED_REWARD, args.kind == "ranked"
     asked = args.groups or args.pairs or args.refit
+    file, has_own = saved.folder / run_folder.RANKED_REWARD, saved.config.get("method") in _OWN_FIRST
+    kind = args.kind or KINDS[has_own and not asked]
+    ranked = kind == "ranked"
     if asked and not ranked:
         raise UsageError("--groups, --pairs and --refit are for the ranked reward, so leave out --kind.")
     again: Any = {"demo_features": settings.get("demo_features")}
     fitted = ranked and bool(asked or not users_reward(args.run, **again))
-    if ranked:
+    reward: Any
+    if maps and fitted and file.exists() and not (asked or settings.keys() - again.keys()):
+        reward, fitted = reward_to_train_on(args.run, True, saved.source, **again), False
+    elif ranked:
         reward = fit_reward(args.run, **where, **rankings, refit=args.refit, **settings)
     elif settings.keys() - again.keys():
-        raise UsageError("--set is for fitting a ranked reward, so leave out --kind.")
+        raise UsageError("--set is for fitting a ranked reward, so add --kind ranked.")
     else:
         reward = load_reward(args.run, **again)
-    result = {"kind": args.kind, "saved": str(file) if fitted else None}
+    result = {"kind": kind, "saved": str(file) if fitted else None}
+    if ranked and reward.discriminator.ranked_by_user:
+        result.update(reward.discriminator.recipe or ({"held_out_accuracy": None} if args.pairs else {}))
+    if maps:
+        save_figure(RewardMap(reward, saved, entries, args.seed).figure(), picture)
+        return {**result, "map": str(picture)}
     if not saved.settings:
         return result
     report = RewardReport(reward, saved, args.seed)
@@ -88,9 +110,19 @@ def _as_text(result: dict[str, Any]) -> str:
     from tabulate import tabulate
 
     lines = []
-    if result["kind"] == "ranked":
-        kept = "Kept the reward that was fitted to your own ranking. --refit replaces it."
-        lines.append(f"Saved the ranked reward as {result['saved']}" if result["saved"] else kept)
+    if result["saved"]:
+        lines.append(f"Saved the ranked reward as {result['saved']}")
+    elif result["kind"] == "ranked" and "map" not in result:
+        lines.append("Kept the reward that was fitted to your own ranking. --refit replaces it.")
+    if result.get("held_out_accuracy", 0) is None:
+        lines.append("With fewer than 5 pairs, none is held out to measure the accuracy.")
+    elif "held_out_accuracy" in result:
+        lines.append(
+            f"A fit that left out {result['held_out_pairs']} of your pairs puts "
+            f"{result['held_out_accuracy']:.0%} of those in the right order."
+        )
+    if "map" in result:
+        return "\n".join([*lines, f"Wrote {result['map']}"])
     if "levels" not in result:
         return "\n".join([*lines, "The folder has no policy, so there are no fresh episodes to judge the reward on."])
     headers = ["Policy's strength", "Noise", "Episodes", "True return", "Learned return"]

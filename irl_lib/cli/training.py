@@ -16,11 +16,12 @@ from irl_lib.errors import UsageError
 
 DEFAULT_STEPS = 400_000
 CURIOSITY, FIXED_REWARD, HEAD_START = "curiosity", "fixed-reward", "HeadStartOptionGAN"
+PREFER = "prefer"
 #: The methods of `irl-lib train`, and the flag that picks each.
 _TRAIN_FLAGS = {CURIOSITY: "--curiosity", FIXED_REWARD: "--reward RUN"}
 
 
-def _add_common(parser: argparse.ArgumentParser, usual_steps: str = f"{DEFAULT_STEPS:,}") -> None:
+def add_common(parser: argparse.ArgumentParser, usual_steps: str = f"{DEFAULT_STEPS:,}") -> None:
     add = parser.add_argument
     add("env", nargs="?", metavar="ENV", help="an id such as Hopper-v5, or module:Id")
     add(
@@ -41,23 +42,23 @@ def _add_common(parser: argparse.ArgumentParser, usual_steps: str = f"{DEFAULT_S
 
 
 def add_train_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_common(parser)
+    add_common(parser)
     source = parser.add_mutually_exclusive_group().add_argument
     source("--curiosity", action="store_true", help="add a reward for surprise to the environment's")
     source("--reward", metavar="RUN", help="learn from this run's reward, in place of the environment's")
-    parser.add_argument("--reward-kind", choices=KINDS, help="default: AIRL's discriminator, or else the ranked reward")
+    parser.add_argument("--reward-kind", choices=KINDS, help="default: ranked, unless the method learns its own")
 
 
 def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--demos", nargs="+", metavar="PATH", help="demonstrations (default: the bundled ones)")
     parser.add_argument(
         "--method",
-        help="optiongan, gail, bgail, airl, bc, bco, sqil, iq, dagger, or an imported subclass "
+        help="optiongan, gail, bgail, airl, mce, density, bc, bco, sqil, iq, dagger, or an imported subclass "
         "(default: optiongan with a head start)",
     )
     parser.add_argument("--ignore-actions", action="store_true", help="do not use the demonstrations' own actions")
     parser.add_argument("--no-resets", action="store_true", help="never put the simulator into a demonstrated state")
-    _add_common(parser, f"until it is done, or with most methods {DEFAULT_STEPS:,}")
+    add_common(parser, f"until it is done, or with most methods {DEFAULT_STEPS:,}")
     parser.add_argument("--expert", metavar="EXPERT", help="whom dagger asks: a run, or module:function")
     add_demo_options(parser)
 
@@ -77,7 +78,7 @@ def run(args: argparse.Namespace, **more_notes: Any) -> None:
     method = _method(args, config.get("method"))
     if config and config.get("method") != method:
         commands: dict[str | None, str] = {name: f"train {flag}" for name, flag in _TRAIN_FLAGS.items()}
-        commands[None] = "train"
+        commands.update({None: "train", PREFER: PREFER})
         made_by = commands.get(config.get("method"), f"imitate --method {shlex.quote(str(config.get('method')))}")
         raise UsageError(f"{args.config} holds the settings of 'irl-lib {made_by}', and fits no other command.")
     env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
@@ -128,9 +129,10 @@ def _has_demos(args: argparse.Namespace, config: dict[str, Any], settings: dict[
 
 
 def _method_class(method: str) -> Any:
-    from irl_lib.algos import Curiosity, FixedReward, Imitator
+    from irl_lib.algos import Curiosity, FixedReward, Imitator, Preferences
 
-    found: Any = {CURIOSITY: Curiosity, FIXED_REWARD: FixedReward}.get(method) or Imitator.named(method)
+    others = {CURIOSITY: Curiosity, FIXED_REWARD: FixedReward, PREFER: Preferences}
+    found: Any = others.get(method) or Imitator.named(method)
     if found.takes_parts or found is Imitator:
         raise UsageError(
             f"{found.__name__} does not make its own parts, so --method cannot run it. Derive from Method."
@@ -169,15 +171,19 @@ def _refuse_arguments(args: argparse.Namespace, settings: dict[str, Any], *more:
 
 
 def _method(args: argparse.Namespace, saved: str | None) -> str | None:
+    if args.command == PREFER:
+        return PREFER
     if args.command == "train":
         flagged = CURIOSITY if args.curiosity else FIXED_REWARD if args.reward is not None else None
         return flagged or (saved if saved in _TRAIN_FLAGS else None)
+    if args.method == PREFER:
+        raise UsageError("Preferences need no demonstrations. Use: irl-lib prefer ENV")
     if args.method in _TRAIN_FLAGS:
         command = f"irl-lib train {_TRAIN_FLAGS[args.method]}"
         raise UsageError(f"{args.method.capitalize()} learns from no demonstrations. Use: {command}")
     return (
         (args.method and _method_class(args.method).own_name())
-        or (saved if saved not in _TRAIN_FLAGS else None)
+        or (saved if saved not in (*_TRAIN_FLAGS, PREFER) else None)
         or "optiongan"
     )
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import io
-import os
 import pathlib
-import sys
 from typing import Any
 
 import numpy as np
 
+from irl_lib.envs.rendering import VIDEO_EXTRA, draw_without_screen, follow_the_body, render
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy
@@ -24,7 +23,6 @@ from irl_lib.samplers.evaluation import episode_steps, option_weights
 _FRAMES_PER_SECOND = 20
 _MOST_FRAMES = 400
 _BAR_HEIGHT = 32
-_EXTRA = "irl_lib's 'video' extra brings it."
 
 
 def check_video_name(file: str) -> pathlib.Path:
@@ -33,7 +31,7 @@ def check_video_name(file: str) -> pathlib.Path:
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise UsageError(f"--video takes a file that ends in .gif or .mp4, not {file}.")
     if path.suffix.lower() == ".mp4" and not importlib.util.find_spec("imageio_ffmpeg"):
-        raise UsageError(f"An MP4 needs the package imageio-ffmpeg. {_EXTRA} A GIF needs nothing.")
+        raise UsageError(f"An MP4 needs the package imageio-ffmpeg. {VIDEO_EXTRA} A GIF needs nothing.")
     check_replaceable(path)
     make_folder(path.parent)
     return path
@@ -46,15 +44,14 @@ def write_video(path: pathlib.Path, policy: Policy, source: EnvSource, seed: int
     frames = []
     policy.seed(seed)
     with contextlib.closing(source.make()) as env:
-        if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-            os.environ.setdefault("MUJOCO_GL", "egl")
+        draw_without_screen()
         if not any("camera" in name for name in source.env_kwargs):
-            _follow_the_body(getattr(env.raw, "unwrapped", env.raw))
+            follow_the_body(env.raw)
         rate = getattr(env.raw, "metadata", {}).get("render_fps") or 30
         stride = max(round(rate / _FRAMES_PER_SECOND), 1)
         for step, (_, info) in zip(range(stride * _MOST_FRAMES), episode_steps(policy, env, seed, deterministic)):
             if step % stride == 0:
-                frames.append(with_options(_render(env.raw), option_weights(info, getattr(policy, "num_options", 0))))
+                frames.append(with_options(render(env.raw), option_weights(info, getattr(policy, "num_options", 0))))
     kind, content = path.suffix.lower(), io.BytesIO()
     gif = {"duration": 1000 * stride / rate, "loop": 0, "comment": MARK}
     options: Any = gif if kind == ".gif" else {"fps": rate / stride, "output_params": ["-metadata", f"comment={MARK}"]}
@@ -63,28 +60,6 @@ def write_video(path: pathlib.Path, policy: Policy, source: EnvSource, seed: int
     imageio.imwrite(content, np.pad(frames, margins, mode="edge"), extension=kind, **options)
     with replacing(path) as file:
         file.write(content.getvalue())
-
-
-def _follow_the_body(env: Any) -> None:
-    """Newer gymnasium leaves MuJoCo's camera standing, and the body runs out of the picture."""
-    if hasattr(getattr(env, "mujoco_renderer", None), "camera_id"):
-        with contextlib.suppress(KeyError):
-            env.mujoco_renderer.camera_id = env.model.camera("track").id
-
-
-def _render(env: Any) -> np.ndarray:
-    try:
-        frame = env.render()
-    except Exception as error:  # each graphics library fails in its own way
-        cause = " ".join(str(error).split()) or type(error).__name__
-        if hasattr(getattr(env, "unwrapped", env), "mujoco_renderer"):
-            advice = "Without a screen MuJoCo needs EGL (Debian, Ubuntu: apt install libegl1 libgl1-mesa-dri)."
-        else:
-            advice = _EXTRA if "pygame" in cause else ""
-        raise UsageError(f"The environment cannot draw a frame: {cause.rstrip('.')}. {advice}") from error
-    if np.ndim(frame) != 3:
-        raise UsageError("With render_mode='rgb_array', the environment's render() must return a picture.")
-    return np.asarray(frame, np.uint8)[:, :, :3]
 
 
 def with_options(frame: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -40,6 +40,8 @@ BEST_POLICY, CHECKPOINT, PREVIOUS_CHECKPOINT = "best_policy.npz", "checkpoint.np
 PROGRESS, DEBUG_LOG, PLOT, LOCK = "progress.csv", "debug.log", "plot.png", ".lock"
 LAST_POLICY, RANKED_REWARD = "last_policy.npz", "ranked_reward.npz"
 CHECKPOINT_DEMOS = "checkpoint_demos.npz"
+#: Folders: the answers of `prefer`, and the episodes of agents that have exploited the run's reward.
+ANSWERS, EXPLOITS = "answers", "exploits"
 _RESULTS = (POLICY, BEST_POLICY, LAST_POLICY, DISCRIMINATOR, RANKED_REWARD)
 #: The .npz files that a run may have.
 ARCHIVES = (*_RESULTS, CHECKPOINT, PREVIOUS_CHECKPOINT, CHECKPOINT_DEMOS)

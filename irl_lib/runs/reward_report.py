@@ -10,8 +10,9 @@ import numpy as np
 
 from irl_lib.discriminators.base import absorbed_steps, row_names
 from irl_lib.nn.ops import Arrays
-from irl_lib.runs import plots
+from irl_lib.runs.figures import figure_of, plain_text
 from irl_lib.runs.learned_reward import LearnedReward
+from irl_lib.runs.reward_map import Entry, entries_of, moved
 from irl_lib.runs.saved_run import SavedRun
 from irl_lib.samplers.graded import LEVELS
 from irl_lib.samplers.paths import Path, split
@@ -36,8 +37,8 @@ class RewardReport:
     Attributes:
         levels, true_returns, learned_returns: an entry for each fresh episode. The first is its place in `LEVELS`.
         examples: a demonstration, if there is one, and a poor episode.
-        effects: (name, kind of row, column, effect) for each input, the largest first. The effect is the mean size of
-            the reward's change for a change of one standard deviation.
+        effects: (name, kind of row, entry, effect) for each input, the largest first. The effect is the mean size of
+            the reward's change for a change of one standard deviation, or of a discrete entry to another of its values.
     """
 
     def __init__(self, reward: LearnedReward, saved: SavedRun, seed: int = 0) -> None:
@@ -103,7 +104,7 @@ class RewardReport:
     def figure(self) -> Any:
         """A matplotlib figure: the ranking, the reward along the examples, and the inputs that move it most."""
         inputs = [functools.partial(self._draw_input, *effect[:3]) for effect in self.effects[:_DRAWN_INPUTS]]
-        return plots.figure_of([self._draw_ranking, self._draw_rewards, self._draw_effects, *inputs], self._title)
+        return figure_of([self._draw_ranking, self._draw_rewards, self._draw_effects, *inputs], self._title)
 
     def _draw_ranking(self, axes: Any) -> None:
         strengths = np.array([level.strength for level in LEVELS])[self.levels]
@@ -116,20 +117,20 @@ class RewardReport:
         self._draw_examples(axes, {name: episode.rewards for name, episode in self.examples.items()}, "Reward")
         axes.legend(frameon=False)
 
-    def _draw_input(self, name: str, kind: str, column: int, axes: Any) -> None:
-        lines = {label: _flat(episode.rows[kind])[:, column] for label, episode in self.examples.items()}
+    def _draw_input(self, name: str, kind: str, entry: Entry, axes: Any) -> None:
+        lines = {label: entry.read(_flat(episode.rows[kind])) for label, episode in self.examples.items()}
         self._draw_examples(axes, lines, name)
 
     def _draw_examples(self, axes: Any, lines: dict[str, np.ndarray], title: str) -> None:
         for label, values in lines.items():
             axes.plot(values[:_SHOWN_STEPS], label=label, color="C0" if "demo" in label else "C3", linewidth=1)
-        axes.set(title=plots.plain_text(title), xlabel="step")
+        axes.set(title=plain_text(title), xlabel="step")
 
     def _draw_effects(self, axes: Any) -> None:
         shown = self.effects[:_SHOWN_INPUTS][::-1]
-        names = [plots.plain_text(effect[0]) for effect in shown]
+        names = [plain_text(effect[0]) for effect in shown]
         axes.barh(range(len(shown)), [effect[3] for effect in shown], tick_label=names, color="C7")
-        axes.set(title="Inputs that move it most", xlabel="change of reward per standard deviation")
+        axes.set(title="Inputs that move it most", xlabel="change of reward per deviation, or per other value")
 
 
 def _learned_returns(reward: LearnedReward, paths: list[Path], horizon: int) -> np.ndarray:
@@ -147,19 +148,22 @@ def _flat(values: np.ndarray) -> np.ndarray:
     return np.reshape(values, (len(values), -1))
 
 
-def _effects(reward: LearnedReward, rows: Arrays) -> list[tuple[str, str, int, float]]:
+def _effects(reward: LearnedReward, rows: Arrays) -> list[tuple[str, str, Entry, float]]:
     """Each input's effect, by finite differences. A feature moves in the state and the next state together."""
     rows = {name: values[:: -(-len(values) // _SLOPE_ROWS)] for name, values in rows.items()}
-    inputs = [(name, "observations", column) for column, name in enumerate(reward.features.names())]
+    inputs = [("observations", entry) for entry in entries_of(reward.features)]
     if "actions" in rows and reward.spaces.action.kind == "Box":
-        inputs += [(f"action[{column}]", "actions", column) for column in range(reward.spaces.action.size)]
-    deviations = {kind: _flat(values).std(axis=0) for kind, values in rows.items()}
+        inputs += [("actions", Entry(f"action[{column}]", column)) for column in range(reward.spaces.action.size)]
     if len(inputs) > _MOST_INPUTS:  # of an image, only the pixels that vary most are tried
-        inputs = sorted(inputs, key=lambda each: -deviations[each[1]][each[2]])[:_MOST_INPUTS]
-    before, step, effects = reward.score_rows(rows), 0.05, []
-    for name, kind, column in inputs:
-        moved = {key: _flat(values).astype(np.float64) for key, values in rows.items() if key.endswith(kind)}
-        for values in moved.values():
-            values[:, column] += step * deviations[kind][column]
-        effects.append((name, kind, column, float(np.abs(reward.score_rows({**rows, **moved}) - before).mean() / step)))
+        inputs = sorted(inputs, key=lambda each: -each[1].read(_flat(rows[each[0]])).std())[:_MOST_INPUTS]
+    before, effects = reward.score_rows(rows), []
+    for kind, entry in inputs:
+        values, step = entry.read(_flat(rows[kind])), 1.0 if entry.choices else 0.05
+        values = np.random.default_rng(0).permutation(values) if entry.choices else values + step * values.std()
+        if kind == "actions":
+            changed = {**rows, kind: _flat(rows[kind]).astype(np.float64)}
+            entry.write(changed[kind], values)
+        else:
+            changed = moved(rows, entry, values)
+        effects.append((entry.name, kind, entry, float(np.abs(reward.score_rows(changed) - before).mean() / step)))
     return sorted(effects, key=lambda effect: -effect[3])

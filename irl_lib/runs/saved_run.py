@@ -25,7 +25,7 @@ from irl_lib.samplers.graded import Level, graded_paths
 from irl_lib.samplers.paths import Path
 
 #: The methods in config.json that imitate nobody.
-_NO_IMITATION = (None, "curiosity", "fixed-reward")
+_NO_IMITATION = (None, "curiosity", "fixed-reward", "prefer")
 
 
 class SavedRun:

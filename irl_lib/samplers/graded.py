@@ -64,7 +64,7 @@ def graded_paths(
 ) -> list[Path]:
     """Whole episodes as paths of flat rows, with at least so many steps and episodes in all.
 
-    The environment's reward is in `true_rewards` alone.
+    The environment's reward is in `true_rewards` alone, and `seed` is that of the episode's reset.
     """
     weaken = _Weakened(env.spaces.action, level, rng)
     paths: list[Path] = []
@@ -88,4 +88,4 @@ def _episode(policy: Policy, env: Env, weaken: _Weakened, seed: int) -> Path:
     if not np.isfinite(rows).all():
         raise FloatingPointError("The environment gave the weakened policy a NaN or infinite observation.")
     path = {"observations": rows[:-1], "next_observations": rows[1:], "actions": np.array(actions)}
-    return {**path, "true_rewards": np.array(rewards), "terminated": terminated}
+    return {**path, "true_rewards": np.array(rewards), "terminated": terminated, "seed": seed}

@@ -23,7 +23,7 @@ CHANGEABLE = (
     *("eval_every", "eval_episodes", "checkpoint_seconds", "device"),
 )
 _CLASSES = ("algo", "policy", "value_function", "discriminator")
-_MAY_NAME_CODE = ("trainer.demo_features", "trainer.expert")
+_MAY_NAME_CODE = ("trainer.demo_features", "trainer.expert", "trainer.ask")
 # An imitation run only logs the environment's reward, so that may be anything.
 _ENVIRONMENT_REWARDS = ("/episodes/", "/_episodes/", "/best_return", "rewards")
 # Elsewhere an infinity may be meant, as in a least error so far.

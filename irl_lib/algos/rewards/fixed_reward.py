@@ -7,8 +7,9 @@ import functools
 import os
 from typing import Any
 
+from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.reward_source import RewardSource, Scorer
-from irl_lib.algos.core.trainer import Trainer
+from irl_lib.algos.core.trainer import RewardTrainer, Trainer
 from irl_lib.algos.rewards.ranking import reward_to_train_on
 from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.demos.checking.features import Features, features_setting
@@ -22,7 +23,30 @@ from irl_lib.samplers.paths import Path
 _FROM_CHECKPOINT: Any = object()
 
 
-class FixedReward(Trainer, RewardSource):
+class PaidByReward(RewardSource):
+    """Pays a learner `reward`, with its endings, and learns nothing from the batch."""
+
+    reward: LearnedReward
+
+    def reward_paths(self, paths: list[Path]) -> list[Path]:
+        return _pay(self.reward, paths)
+
+    def after_update(self, paths: list[Path]) -> None:
+        """Nothing: the reward stays as it is."""
+
+    def scorer(self) -> Scorer:
+        return functools.partial(_pay, self.reward)
+
+
+class OwnRewardTrainer(RewardTrainer, PaidByReward):
+    """A method that pays its learner just what `load_reward` will give for the run."""
+
+    def _take_parts(self, parts: Assembly) -> None:
+        super()._take_parts(parts)
+        self.reward = LearnedReward(self.discriminator, gamma=self.algo.gamma)
+
+
+class FixedReward(Trainer, PaidByReward):
     """Trains any learner on a saved reward alone, which scores a whole batch at a time and learns nothing more.
 
     The logs and `evaluate` give the environment's own return. Checkpoints hold a copy of the reward.
@@ -32,7 +56,7 @@ class FixedReward(Trainer, RewardSource):
             It needs the reward's spaces, and may differ in all else.
         reward: what `load_reward` or `fit_reward` gave, or a run's folder.
         ranked: for a folder, whether to take the ranked reward, which is fitted if it is missing, or the
-            discriminator. None is the discriminator for AIRL, and else the ranked one.
+            discriminator. None is the method's own for airl, mce, density and prefer, and else the ranked one.
         env_kwargs: arguments for the environment.
         preset: "paper" for the learner's values in the research code.
     """
@@ -78,15 +102,6 @@ class FixedReward(Trainer, RewardSource):
 
     def step(self) -> tuple[int, list[Path]]:
         return self.algo.step_against(self)
-
-    def reward_paths(self, paths: list[Path]) -> list[Path]:
-        return _pay(self.reward, paths)
-
-    def after_update(self, paths: list[Path]) -> None:
-        """Nothing: the reward stays as it is."""
-
-    def scorer(self) -> Scorer:
-        return functools.partial(_pay, self.reward)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "reward_class": type(self.reward.discriminator).__name__}

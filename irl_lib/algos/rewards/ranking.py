@@ -19,6 +19,7 @@ from irl_lib.envs.stored import check_wrappers
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.nn.ops import Arrays
+from irl_lib.policies.images import has_images
 from irl_lib.runs import folder as run_folder
 from irl_lib.runs.learned_reward import LearnedReward, config_of, is_stale, load_reward, policy_digest
 from irl_lib.runs.saved_run import SavedRun, episodes_in
@@ -26,9 +27,15 @@ from irl_lib.samplers.evaluation import check_same_spaces
 from irl_lib.samplers.graded import LEVELS, Level
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import count, flag
+from irl_lib.state_space.closeness import fit_closeness
+from irl_lib.state_space.end_condition import fit_end_condition
 
 #: The most values in all the graded observations together. The fit holds several copies of them.
 _MOST_NUMBERS = 100_000_000
+#: A grade falls to 0 over about this many steps before an ending that is not the expert's.
+_FALLING_STEPS = 50
+#: The methods whose own reward is made to train a new agent.
+OWN_REWARDS = ("airl", "mce", "density", "prefer")
 
 
 def fit_reward(
@@ -61,7 +68,7 @@ def fit_reward(
         demo_features: the run's setting of that name again, if it was a function.
         finishes: whether ending an episode early is the aim. None takes it from the demonstrations or the ranking.
         steps_per_level: environment steps for each of the seven versions of the policy. None is 4,000.
-        refit: replace a reward that was fitted to your own ranking or answers. Otherwise that one is returned.
+        refit: replace a reward that was fitted to your own ranking. Otherwise that one is returned.
         seed: fixes those steps and the fit.
         **settings: those of `RankedReward`, such as `inputs` and `updates`.
     """
@@ -85,7 +92,7 @@ def users_reward(run: PathLike, demo_features: Any = None) -> LearnedReward | No
 
 
 def reward_to_train_on(run: PathLike, ranked: bool | None, env: EnvSource, demo_features: Any = None) -> LearnedReward:
-    """A run's reward for a new agent in `env`. With `ranked=None` it is AIRL's own, and for other runs the ranked one.
+    """A run's reward for a new agent in `env`. `ranked=None` is the ranked one, unless the method has its own.
 
     A ranked reward that is missing, or older than the run's policy, is fitted first, with the settings that it had:
     in the run's environment, or in `env` if that has no id.
@@ -94,7 +101,7 @@ def reward_to_train_on(run: PathLike, ranked: bool | None, env: EnvSource, demo_
     config = config_of(path)
     check_wrappers(config, env.wrappers)
     if ranked is None:
-        ranked = not path.is_file() and config.get("method") != "airl"
+        ranked = not path.is_file() and config.get("method") not in OWN_REWARDS
     earlier = None
     if ranked and (path / run_folder.RANKED_REWARD).exists():
         earlier = run_folder.read_network(run, run_folder.RANKED_REWARD, Discriminator)
@@ -151,7 +158,7 @@ def _fit(
             "seed": int(seed),
         }
     if implied if finishes is None else finishes:
-        network.fit_endings(_last_steps(best, network))
+        network.fit_endings(last_steps(best, network))
     return LearnedReward(network, gamma=saved.settings.get("algo.gamma", 0.99), features=saved.features)
 
 
@@ -171,13 +178,28 @@ def _fit_levels(
         (own,) = saved.graded([Level(1.0, 1.0, 0.0)], steps, rng)
         demos = saved.transitions(episodes_in([{**path, "truncated": not path["terminated"]} for path in own]), network)
     rows = [saved.features.of_rows(transition_rows(paths, network)) for paths in levels]
-    groups, grades = [_rows(demos, network), *rows], [1.0, *(level.grade for level in LEVELS)]
-    network.fit_grades(groups, grades)
     finishes = _finishes(demos, saved)
     if not saved.settings.get("trainer.absorbing_states", True):
         # Users turn that off where recordings were only cut short, so the policy must finish early too.
         finishes &= np.mean([path["terminated"] for path in levels[0]]) >= 0.5
+    grades = [level.grade * (1 if finishes else _survival(paths)) for level, paths in zip(LEVELS, levels)]
+    network.fit_grades([_rows(demos, network), *rows], [1.0, *grades])
+    if not has_images(network.spaces.observation):  # distances between frames say little
+        episodes = _whole_episodes(demos)
+        end = network.end_condition = fit_end_condition(episodes, finishes)
+        poor = np.concatenate([group["observations"] for group in rows])
+        network.closeness = fit_closeness(episodes, poor, end.relations if end else None, rng)
     return demos, finishes
+
+
+def _survival(paths: list[Path]) -> np.ndarray:
+    """For each step, 1 unless its episode terminates soon. A state from which the policy falls is no good one."""
+    left = [np.arange(len(path["actions"]))[::-1] + (0 if path["terminated"] else np.inf) for path in paths]
+    return 1 - np.exp(-np.concatenate(left) / _FALLING_STEPS)
+
+
+def _whole_episodes(demos: Transitions) -> list[np.ndarray]:
+    return np.split(demos.observations, np.flatnonzero(np.diff(np.asarray(demos.episodes))) + 1)
 
 
 def _fit_groups(network: RankedReward, saved: SavedRun, groups: Any) -> tuple[Transitions, bool]:
@@ -196,9 +218,8 @@ def _fit_pairs(network: RankedReward, saved: SavedRun, pairs: Any) -> tuple[Tran
     if len(sizes) != len(episodes) or not sizes.all():
         raise UsageError("Each side of a pair must be one whole episode, with a step that the reward can look at.")
     ends = np.cumsum(sizes)
-    network.fit_preferences(
-        [{name: rows[name][start:end] for name in rows} for start, end in zip(ends - sizes, ends)], numbers
-    )
+    parts = [{name: rows[name][start:end] for name in rows} for start, end in zip(ends - sizes, ends)]
+    network.fit_preferences(parts, numbers)
     better, worse = np.transpose(numbers)
     best = saved.transitions([episodes[number] for number in sorted({*better} - {*worse} or {*better})], network)
     sooner = steps.episode_lengths[better].mean() < steps.episode_lengths[worse].mean()
@@ -240,7 +261,7 @@ def _rows(steps: Transitions, network: Discriminator) -> Arrays:
     return transition_rows([steps._asdict()], network)
 
 
-def _last_steps(best: Transitions, network: Discriminator) -> Arrays:
+def last_steps(best: Transitions, network: Discriminator) -> Arrays:
     """The last rows of the episodes that ended early, or of all if none did."""
     numbers = np.asarray(best.episodes)
     last = np.flatnonzero(np.diff(numbers, append=-1))
