@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from irl_lib.demos import load_expert_rollouts
+    from irl_lib.demos.checking.checks import check_quality
     from irl_lib.demos.checking.comparison import compare
     from irl_lib.demos.checking.features import Features
     from irl_lib.demos.describe import describe
@@ -53,6 +54,8 @@ def run(args: argparse.Namespace) -> None:
         paths, found, steps = compare(paths, source, Features(None, source.spaces), not args.no_resets)
         notes += _give(found + _check(paths, source.spaces))
         checked = {"env": args.env, "simulator_steps": steps}
+    else:
+        notes += _give(check_quality(paths))
     summary = {**describe(paths), **checked, "warnings": notes}
     print(json.dumps(summary) if args.json else _as_text(summary))
 
@@ -94,6 +97,8 @@ def _print_trees(names: list[str], as_json: bool) -> None:
 
 
 def _as_text(summary: dict[str, Any]) -> str:
+    from irl_lib.demos.describe import returns_text
+
     episodes = summary["episodes"]
 
     def share(key: str) -> str:
@@ -108,7 +113,7 @@ def _as_text(summary: dict[str, Any]) -> str:
         "Steps": f"{summary['steps']:,}",
         "Observations": f"shape {summary['observation_shape']}",
         "Actions": f"shape {summary['action_shape']}, {share('with_actions')}" if summary["with_actions"] else "none",
-        "Mean return": "unknown" if summary["mean_return"] is None else f"{summary['mean_return']:.6g}",
+        "Mean return": "unknown" if summary["mean_return"] is None else returns_text(summary),
         "Endings": ", ".join(f"{count:,} {name}" for name, count in endings.items() if count),
         "Final observation": share("with_final_observation"),
     }

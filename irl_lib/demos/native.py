@@ -65,6 +65,8 @@ def _pack(paths: list[Path]) -> dict[str, Any]:
         "episode_length": [path.get("episode_length", 0) for path in paths],
         "episode_return": [path.get("episode_return", np.nan) for path in paths],
     }
+    if any("column_names" in path for path in paths):
+        arrays["column_names"] = json.dumps([path.get("column_names", {}) for path in paths])
     for name in STEP_FIELDS:
         columns = [_rows_to_store(path, name) for path in paths]
         arrays[f"{name}_rows"] = [0 if column is None else nests.count_rows(column) for column in columns]
@@ -129,6 +131,8 @@ def unpack(arrays: Mapping[str, Any]) -> list[dict[str, Any]]:
         for episode, count, end in zip(episodes, counts, itertools.accumulate(counts)):
             if count:
                 episode[name] = nests.take(column, slice(end - count, end))
+    for episode, own in zip(episodes, json.loads(str(arrays.get("column_names", "[]")))):
+        episode["column_names"] = own
     for episode in episodes:
         if not episode["episode_length"]:
             del episode["episode_length"]

@@ -49,6 +49,17 @@ def take_steps(path: Path, rows: Any) -> Path:
     return {key: take(value, rows) if key in STEP_FIELDS else value for key, value in path.items()}
 
 
+def drop_last_successor(path: Path) -> None:
+    if is_consecutive(path):
+        del path["next_observations"]
+        return
+    # The other rows' successors are stored nowhere else, so the last row has to go.
+    steps = len(path["timesteps"])
+    if "rewards" in path:
+        path["episode_return"] = float(path["rewards"].sum(dtype=np.float64))
+    path.update(take_steps(path, slice(None, -1)), episode_length=steps)
+
+
 @contextmanager
 def naming(source: str) -> Iterator[None]:
     """Put the file's name before the message of any DemonstrationError."""

@@ -22,8 +22,11 @@ def positive(value: Any, name: str) -> int | None:
     return int(value)
 
 
-def pick(choice: Any, count: int, what: str) -> list[int]:
-    """The positions among `count` items that an index, a slice, a list of them or text such as '0,3:5' names."""
+def pick(choice: Any, count: int, what: str, strict: bool = False) -> list[int]:
+    """The positions among `count` items that an index, a slice, a list of them or text such as '0,3:5' names.
+
+    With `strict`, a slice may not reach past the items.
+    """
     try:
         if isinstance(choice, str):
             choice = [_parse(part) for part in choice.split(",")]
@@ -31,9 +34,14 @@ def pick(choice: Any, count: int, what: str) -> list[int]:
         for item in [choice] if isinstance(choice, (int, np.integer, slice)) else choice:
             if isinstance(item, (bool, np.bool_)):
                 raise TypeError("a mask is not a position")
+            if strict and isinstance(item, slice) and max(abs(item.start or 0), abs(item.stop or 0)) > count:
+                item = f"{'' if item.start is None else item.start}:{'' if item.stop is None else item.stop}"
+                raise DemonstrationError(f"there are {count} {what}, numbered from 0, so {item} reaches past them.")
             picked += range(count)[item] if isinstance(item, slice) else [range(count)[item]]
     except IndexError as error:
         raise DemonstrationError(f"there are {count} {what}, numbered from 0, so there is no number {item}.") from error
+    except DemonstrationError:
+        raise
     except (TypeError, ValueError) as error:
         raise DemonstrationError(f"give the {what} as numbers and slices, like 0,3:5, not as {choice!r}.") from error
     if not picked:
@@ -51,8 +59,11 @@ def pick_columns(path: Path, choice: Any) -> Path:
         raise DemonstrationError(
             f"observation_columns needs flat observations, but these have shape {nests.shape_text(observations)}."
         )
-    columns = pick(choice, observations.shape[1], "observation columns")
-    return {**path, **{name: path[name][:, columns] for name in STEP_FIELDS[:2] if name in path}}
+    columns = pick(choice, observations.shape[1], "observation columns", strict=True)
+    picked = {**path, **{name: path[name][:, columns] for name in STEP_FIELDS[:2] if name in path}}
+    if "column_names" in path:
+        picked["column_names"] = {field: [names[at] for at in columns] for field, names in path["column_names"].items()}
+    return picked
 
 
 def keep_best(paths: list[Path], count: int) -> list[Path]:
@@ -113,7 +124,7 @@ def resample(path: Path, rate: float) -> Path:
     check_size((spanned + 1) * sum(leaf[0].nbytes for leaf in nests.leaves(states)), "an episode at that rate")
     has_final = "next_observations" in path and spanned > 0
     places = np.arange(spanned + (not has_final)) * rate
-    new = {key: path[key] for key in ("terminated", "truncated", "source")}
+    new: Path = {key: path[key] for key in ("terminated", "truncated", "source", "column_names") if key in path}
     new["timesteps"] = np.arange(len(places))
     for name, offset in [("observations", 0.0), ("next_observations", rate)][: 1 + has_final]:
         new[name] = nests.map_leaves(functools.partial(interpolate, places=places + offset), states)

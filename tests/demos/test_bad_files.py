@@ -21,7 +21,7 @@ PATH = {"observations": np.arange(12.0).reshape(6, 2), "actions": np.zeros((6, 1
         ("a.csv", b"\n \n", "is empty"),
         ("a.pkl", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
         ("a.pkl", b"\n<!DOCTYPE html><html>", "web page"),
-        ("a.pkl.gz", gzip.compress(b"data"), "compressed"),
+        ("a.pkl.gz", gzip.compress(b"data"), "damaged"),
         ("a.h5", b"\x89HD", "cut off"),
         ("a.json", b'{"obs": [[1, 2]\n', "the JSON is cut off or damaged at line 2"),
         ("a.json", b"[" * 100_000, "nested deeper than the limit of 32 levels"),

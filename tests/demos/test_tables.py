@@ -1,5 +1,10 @@
 from __future__ import annotations
 
+import bz2
+import gzip
+import lzma
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -75,8 +80,25 @@ def test_a_damaged_or_ambiguous_table_is_refused_with_its_cause(saved, refusal, 
     assert cause in refusal(saved(text))
 
 
-def test_utf_16_is_refused_with_the_way_out(saved, refusal):
-    assert "CSV in UTF-8" in refusal(saved(CLEAN, encoding="utf-16"))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_a_table_in_another_encoding_gives_the_clean_result(saved, encoding):
+    clean = contents(load_expert_rollouts(saved(CLEAN)))
+    assert (
+        contents(load_expert_rollouts(saved("Versuch Größe\n" + CLEAN.replace(",", "\t"), "a.txt", encoding))) == clean
+    )
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip"])
+def test_a_compressed_table_gives_the_clean_result(saved, tmp_path, suffix):
+    packed = tmp_path / "packed" / f"steps.csv.{suffix}"
+    packed.parent.mkdir()
+    if suffix == "zip":
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("steps.csv", CLEAN)
+    else:
+        packed.write_bytes({"gz": gzip, "bz2": bz2, "xz": lzma}[suffix].compress(CLEAN.encode()))
+    for name in (packed, packed.parent):
+        assert contents(load_expert_rollouts(name)) == contents(load_expert_rollouts(saved(CLEAN)))
 
 
 def test_columns_that_are_not_understood_are_named_and_left_out(saved):

@@ -7,6 +7,7 @@ from typing import Any, Callable
 
 import numpy as np
 
+from irl_lib.demos.checking.parts import in_order_of
 from irl_lib.demos.checking.transitions import Transitions, to_transitions
 from irl_lib.demos.paths import Path
 from irl_lib.demos.selection import pick
@@ -91,18 +92,19 @@ class Features:
     def select(self, paths: list[Path]) -> list[Path]:
         """Checked demonstrations that hold the features. If they hold whole observations, those are mapped."""
         if self.whole:
-            return paths
+            return in_order_of(self.spaces.observation, paths)
         try:
             to_transitions(paths, self.spaces, need_actions=False, need_next=False)
         except DemonstrationError as error:
             try:
+                paths = in_order_of(self.env_spaces.observation, paths)
                 return [
                     {**path, **{name: self._of_path(path, name) for name in _STATES & path.keys()}} for path in paths
                 ]
             except DemonstrationError:
                 found = str(error).replace("the environment's", "those that demo_features names")
                 raise DemonstrationError(found) from error
-        return paths
+        return in_order_of(self.spaces.observation, paths)
 
     def _of_path(self, path: Path, name: str) -> np.ndarray:
         states = {"observations": path[name]}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from irl_lib.demos import nests
+from irl_lib.demos.checking.parts import in_order_of
 from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.demos.paths import Path, episode_length, mean_return, naming, successors
 from irl_lib.envs.spaces import Space, Spaces, row_dtype_for
@@ -33,7 +34,7 @@ class Transitions(NamedTuple):
 
 def to_transitions(paths: Any, spaces: Spaces, *, need_actions: bool, need_next: bool) -> Transitions:
     """Check `paths` against `spaces` and join them. With `need_next`, rows with no known successor are left out."""
-    paths = check_paths(paths, need_actions)
+    paths = in_order_of(spaces.observation, check_paths(paths, need_actions))
     by_source: dict[str, list[int]] = {}
     for index, path in enumerate(paths):
         by_source.setdefault(path["source"], []).append(index)
@@ -166,8 +167,15 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
 def _mismatch(column: Any, space: Space, name: str) -> DemonstrationError:
     wanted = f"are {space}" if space.parts else f"have shape {space.shape}"
     wanted += f", from {space}" if space.categorical else ""
-    too_wide = name == "observations" and getattr(column, "ndim", 0) == 2 and column.shape[1] > space.size
-    advice = " To drop columns, use observation_columns (--observation-columns)." if too_wide else ""
+    width = column[0].size if name == "observations" and isinstance(column, np.ndarray) else space.size
+    advice = ""
+    if width < space.size:
+        frames = f"the environment stacks {space.size // width} frames, stack the file's too. If "
+        advice = f" If {frames * (space.size % width == 0)}they are a part of its state, name that with demo_features."
+    elif width > space.size:
+        frames = f" If they are {width // space.size} stacked frames, keep the last, or stack the environment's too."
+        advice = frames * (width % space.size == 0)
+        advice += " To drop columns, use observation_columns (--observation-columns)." * (column.ndim == 2)
     return DemonstrationError(
         f"the {name} have shape {nests.shape_text(column)}, but the environment's {wanted}.{advice}"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Iterable
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from irl_lib.demos import nests
 from irl_lib.demos.episodes.ends import Ends, cuts_at, decode_flags
 from irl_lib.demos.episodes.motion import with_regular_ends
-from irl_lib.demos.episodes.padding import drop_padding
-from irl_lib.demos.paths import STEP_FIELDS, Path, is_consecutive, take_steps
+from irl_lib.demos.episodes.padding import drop_padding, without_nan_rows
+from irl_lib.demos.paths import STEP_FIELDS, Path, drop_last_successor, take_steps
 from irl_lib.demos.readers.fields import FLAGS, OBSERVATIONS
 from irl_lib.demos.readers.reading import Reading
 from irl_lib.demos.readers.tree import Block
@@ -41,6 +42,9 @@ def split_block(fields: Block, first_episode: int, reading: Reading) -> list[Pat
     cuts = _further_cuts(found, spans, reading)
     spans = _split_spans(spans, cuts)
     columns = {name: block[name] for name in STEP_FIELDS if name in block}
+    # Names that differ only in a number say nothing about parts.
+    names = {name: block.names[name] for name in OBSERVATIONS if name in block.names}
+    names = names if len({re.sub(r"[0-9]", "", each) for each in set(names.get("observations", ()))}) > 1 else {}
     paths = []
     for start, end in spans:
         path = take_steps(columns, slice(start, end))
@@ -51,7 +55,7 @@ def split_block(fields: Block, first_episode: int, reading: Reading) -> list[Pat
         path["terminated"], path["truncated"] = _ending({name: bool(flag[end - 1]) for name, flag in flags.items()})
         if end in cuts:
             path["terminated"], path["truncated"] = False, cuts[end]
-        paths.append(path)
+        paths.append({**path, "column_names": names} if names else path)
     is_cut_off = not block.whole and spans[-1][1] not in found.marked
     if is_cut_off and all(block[name].shape == (steps,) for name in flags):
         paths[-1]["truncated"] = True
@@ -99,6 +103,11 @@ def _as_arrays(fields: Block) -> Block:
             block[name] = nests.whole_numbers(value, block.label(name))
         elif name in OBSERVATIONS or isinstance(value, nests.Joined):
             block[name] = _rows(nests.as_nest(value) if name == "actions" else value, block.label(name))
+            if isinstance(block[name], nests.Joined):
+                parts = {key: nests.leaves(part) for key, part in block[name].items()}
+                flat = [(key, leaf.reshape(len(leaf), leaf[:1].size)) for key in parts for leaf in parts[key]]
+                block[name] = np.concatenate([leaf for _, leaf in flat], axis=1)
+                block.names[name] = [str(key) for key, leaf in flat for _ in range(leaf.shape[1])]
         else:
             block[name] = nests.as_numbers(value, block.label(name))
     if "rewards" in block and block["rewards"].ndim == 0 and not block.exact:
@@ -111,6 +120,7 @@ def _as_arrays(fields: Block) -> Block:
             del block[name]
         elif name in block and block[name].ndim == 0:
             raise DemonstrationError(f"'{block.label(name)}' is a single number, where a row for each step is needed.")
+    block = block if block.exact else without_nan_rows(block)
     if "actions" in block and block["actions"].dtype.kind in "iu" and block["actions"].shape[1:] == (1,):
         block["actions"] = block["actions"][:, 0]
     counted = next(name for name in ("actions", "rewards", "observations") if name in block)
@@ -119,7 +129,7 @@ def _as_arrays(fields: Block) -> Block:
 
 
 def _rows(value: Any, label: str) -> Any:
-    """A nest of arrays with a row for each step. Parts that are to be joined are, unless one is a frame."""
+    """A nest of arrays with a row for each step. Parts stay apart if one of them is a frame."""
     nest = nests.map_leaves(lambda leaf: _as_numbers_or_bytes(leaf, label), value)
     arrays = nests.leaves(nest)
     if any(array.ndim == 0 for array in arrays):
@@ -128,11 +138,8 @@ def _rows(value: Any, label: str) -> Any:
         raise DemonstrationError(f"the parts of '{label}' are of unequal length: {nests.map_leaves(len, nest)}.")
     if any(len(array) and not array.size for array in arrays):
         raise DemonstrationError(f"the rows of '{label}' are empty.")
-    if not isinstance(nest, nests.Joined):
-        return nest
-    if any(array.ndim > 3 or (array.ndim == 3 and array.dtype == np.uint8) for array in arrays):
-        return dict(nest)
-    return np.concatenate([array.reshape(len(array), array[:1].size) for array in arrays], axis=1)
+    has_frames = any(array.ndim > 3 or (array.ndim == 3 and array.dtype == np.uint8) for array in arrays)
+    return dict(nest) if has_frames and isinstance(nest, nests.Joined) else nest
 
 
 def _as_numbers_or_bytes(value: Any, label: str) -> np.ndarray:
@@ -245,13 +252,5 @@ def _drop_leaked_successors(paths: list[Path], block: Block, spans: np.ndarray) 
     last = nests.take(block["next_observations"], spans[:-1, 1] - 1)
     leaked = nests.equal_rows(last, nests.take(block["observations"], spans[1:, 0]))
     for path, leaks in zip(paths, [*leaked, leaked.all()]):
-        if not leaks:
-            continue
-        if is_consecutive(path):
-            del path["next_observations"]
-        else:
-            # The other rows' successors are stored nowhere else, so the last row has to go.
-            steps = len(path["timesteps"])
-            if "rewards" in path:
-                path["episode_return"] = float(path["rewards"].sum(dtype=np.float64))
-            path.update(take_steps(path, slice(None, -1)), episode_length=steps)
+        if leaks:
+            drop_last_successor(path)

@@ -10,7 +10,7 @@ import numpy as np
 from irl_lib.demos import nests
 from irl_lib.demos.episodes.motion import Motion, features, mostly, roughness
 from irl_lib.demos.episodes.padding import ends_at_rest, repeats_from
-from irl_lib.demos.paths import Path, episode_length, take_steps
+from irl_lib.demos.paths import Path, drop_last_successor, episode_length, is_consecutive, take_steps
 from irl_lib.demos.readers.fields import FIELDS
 from irl_lib.demos.readers.reading import Reading
 
@@ -27,11 +27,29 @@ def check_split(paths: list[Path], reading: Reading) -> None:
         _check_unmarked(doubted, reading)
     if not doubted:
         return
+    _drop_resets_at_the_end(doubted, reading)
     sample = _sample(doubted)
     rows = _Rows(sample)
     if not _check_one_step_episodes(doubted, reading) and not _check_interleaving(rows, reading):
         _check_jumps(rows, reading)
     _check_tails(sample, reading)
+
+
+def _drop_resets_at_the_end(paths: list[Path], reading: Reading) -> None:
+    """Where no later episode in the same arrays shows that a final observation is a reset, the jump to it does."""
+
+    def jumps(path: Path) -> bool:
+        tail = take_steps(path, slice(-1000, None))
+        motion = Motion(nests.concatenate([tail["observations"], nests.take(tail["next_observations"], [-1])]))
+        return bool(len(motion.jumps(np.array([motion.changes - 1]))))
+
+    paths = [path for path in paths if "next_observations" in path and len(path["timesteps"]) > 1]
+    if mostly(np.array([is_consecutive(path) and jumps(path) for path in paths[:10]])):
+        reading.note(
+            "the state jumps to each final observation, as after a reset. That is left out.", paths[0]["source"]
+        )
+        for path in paths:
+            drop_last_successor(path)
 
 
 def _sample(paths: list[Path]) -> list[Path]:

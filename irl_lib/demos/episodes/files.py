@@ -26,6 +26,7 @@ _KINDS = (
     (*containers.OTHER_BINARY, ".zarr.zip", ".pkl.gz", ".pickle.gz", ".pkl.xz", ".pkl.bz2", ".z"),
     (*json_text.SUFFIXES, ".json.gz", ".jsonl.gz"),
     _TEXT,
+    (".csv.gz", ".tsv.gz", ".csv.bz2", ".csv.xz", ".csv.zip"),
 )
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|notes?|requirements|meta(data)?|info|config|params|args|stats)\.(txt|json)$"
@@ -41,7 +42,7 @@ def read_paths(names: list[str], reading: Reading) -> list[Path]:
         reading.source = source
         with _reading(source), ExitStack() as stack:
             any_header = _role(source)[0] is not None
-            tree = containers.open_tree(source, stack, reading, lambda name: table.read(name, reading, any_header))  # noqa: B023
+            tree = containers.open_tree(source, stack, reading, lambda data: table.read(data, reading, any_header))  # noqa: B023
             if records.is_bare(tree):
                 bare[source] = tree  # it waits for the files that hold its actions and rewards
             else:

@@ -99,6 +99,7 @@ def _exact_block(episode: Any, reading: Reading) -> Block:
         )
     block = reading.choice.read(episode)
     block.whole = block.exact = True
+    block.names = dict(episode.get("column_names", {}))
     return block
 
 
@@ -210,6 +211,9 @@ def _inside(node: Mapping[Any, Any], reading: Reading, depth: int) -> Any:
         )
     if wrappers:
         inner = nests.unwrap(node[wrappers[0]])
+        beside = find_fields(node).get("actions")
+        if beside not in (None, wrappers[0]) and "actions" not in reading.choice.given:
+            reading.note(f"'{beside}' lies outside '{wrappers[0]}', where the observations are, and is left out.")
         has_steps = isinstance(inner, Mapping) and reading.choice.observes(inner)
         return _with_shared_keys(inner, node) if has_steps else inner
     if "observations" in reading.choice.given:

@@ -24,7 +24,7 @@ _HINTS = {
     "": r"(^|/)(infos?|meta(data)?)/|next(?!\.)|prime",
     "episode_ids": r"(episode|trial|traj|run|demo)[a-z]*[_ ]?(id|index|no|number|nr)?$",
     "rewards": r"rew|score|(^|/)r$",
-    "actions": r"(?<![a-z])act|command|cmd|control|ctrl|torque|(^|/)[au]_?[0-9]*$",
+    "actions": r"(?<![a-z])(act|acs?(?![a-z]))|command|cmd|control|ctrl|torque|(^|/)[au]_?[0-9]*$",
     "done": r"done|termin|finish|(?<![a-z])(end|last)",
 }
 
@@ -53,7 +53,14 @@ def outline(tree: Any) -> Outline:
 
 
 def _walk(
-    node: Any, name: str, path: str, depth: int, lines: list[str], arrays: dict[str, Any], rows: tuple[int, ...] = ()
+    node: Any,
+    name: str,
+    path: str,
+    depth: int,
+    lines: list[str],
+    arrays: dict[str, Any],
+    rows: tuple[int, ...] = (),
+    is_field: bool = False,
 ) -> None:
     """`path` is how `fields` names the node, and `rows` the length of the list of records that it lies in."""
     check_depth(depth)
@@ -62,18 +69,21 @@ def _walk(
         return
     if isinstance(node, Mapping) or records.is_record(node):
         lines.append(f"{indent}{name}")
-        for key, label, inner in _entries(node, path):
-            _walk(_child(node, key), label, inner, depth + 1, lines, arrays, rows)
+        entries = list(_entries(node, path))
+        for key, label, inner in entries:
+            child = _child(node, key)
+            # A list with nothing as long beside it holds whole episodes, and paths start inside one.
+            others = (_child(node, other) for other, _, _ in entries if other != key)
+            is_field = isinstance(child, (list, tuple)) and any(
+                nests.is_sequence(other) and abs(len(other) - len(child)) < 2 and not nests.is_text(other)
+                for other in others
+            )
+            is_field = is_field and not re.search(r"train|test|val", str(key))
+            _walk(child, label, inner, depth + 1, lines, arrays, rows, is_field)
     elif isinstance(node, (list, tuple)) and node and not records.is_bare(node) and not nests.is_text(node):
-        _walk(
-            node[len(node) > 2],
-            f"{name}: a list of {len(node):,}, each like this",
-            "",
-            depth,
-            lines,
-            arrays,
-            (len(node),),
-        )
+        name = f"{name}: a list of {len(node):,}, each like this"
+        path, rows = (path, (*rows, len(node))) if is_field else ("", (len(node),))
+        _walk(node[len(node) > 2], name, path, depth, lines, arrays, rows, is_field)
     else:
         shape, item = nests.leading_shape(node), nests.first_item(node)
         kind = "text" if nests.is_text(node) else getattr(item, "dtype", type(item).__name__)

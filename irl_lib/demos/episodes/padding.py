@@ -8,7 +8,7 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.paths import STEP_FIELDS, Path
-from irl_lib.demos.readers.fields import FLAGS
+from irl_lib.demos.readers.fields import FLAGS, OBSERVATIONS
 from irl_lib.demos.readers.reading import Reading
 from irl_lib.demos.readers.tree import Block
 
@@ -43,6 +43,52 @@ def drop_padding(block: Block, steps: int, reading: Reading) -> int:
             block[name] = nests.take(value, slice(start + nests.count_rows(value) - steps))
     reading.note(_NOTE.format(what))
     return start
+
+
+def without_idle_rows(block: Block, idle: np.ndarray) -> Block:
+    """Where each episode starts, or each ends, with a row that has no action, keep only its observation."""
+    edges = np.diff(np.concatenate([[True], idle, [True]]).astype(int))
+    starts, ends = np.flatnonzero(edges < 0), np.flatnonzero(edges > 0)
+    if idle.sum() != len(starts) or idle[0] == idle[-1]:
+        return block
+    steps = np.flatnonzero(~idle)
+    kept = block.like({"observations": block["observations"], "episode_lengths": ends - starts})
+    for name in block.keys() - {*OBSERVATIONS, "timesteps", "episode_lengths"}:
+        column = block[name]
+        if not nests.is_sequence(column) or len(column) != len(idle):
+            kept[name] = column
+            continue
+        if name in FLAGS[:4] and idle[-1]:
+            column = column.copy()
+            for end in ends:
+                column[end - 1] = column[end - 1] or column[end] == 1
+        kept[name] = column[steps] if isinstance(column, np.ndarray) else [column[step] for step in steps]
+    return kept
+
+
+def without_nan_rows(block: Block) -> Block:
+    """`without_idle_rows` for arrays, which hold NaN there. Any other NaN is damage, and stays to be reported."""
+    guide = block.get("actions", block.get("rewards"))
+    if guide is None or guide.dtype.kind != "f" or len(guide) != nests.count_rows(block["observations"]):
+        return block
+    if len(guide) < 2 or not (np.isnan(guide[0]).all() or np.isnan(guide[-1]).all()):
+        return block
+    idle, rewards = np.isnan(guide).reshape(len(guide), -1).all(axis=1), block.get("rewards", np.zeros(0))
+    if len(rewards) == len(idle) and idle[0] and np.nan_to_num(rewards[idle]).any():
+        return block
+    kept = without_idle_rows(block, idle)
+    if kept is block or not all(np.isfinite(leaf[idle]).all() for leaf in nests.leaves(block["observations"])):
+        return block
+    # The file's own marks must agree.
+    is_last = np.isin(np.arange((~idle).sum()), np.cumsum(kept["episode_lengths"]) - 1)
+    marks = [kept[name] > 0 for name in FLAGS[:4] if name in kept and kept[name].shape == is_last.shape]
+    if len(kept.get("episode_ids", ())) == len(is_last):
+        marks.append(np.append(kept["episode_ids"][1:] != kept["episode_ids"][:-1], True))
+    if any(mark[~is_last].any() for mark in marks) or len(block.get("episode_lengths", ())) > is_last.sum():
+        return block
+    if "actions" in kept and kept["actions"][0].size == 1 and not (kept["actions"] % 1).any():
+        kept["actions"] = kept["actions"].astype(np.int64)  # only the NaN made them floats
+    return kept
 
 
 def drop_blank_episodes(paths: list[Path], reading: Reading) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.episodes import axes
-from irl_lib.demos.readers.fields import FLAGS, OBSERVATIONS
+from irl_lib.demos.episodes.padding import without_idle_rows
+from irl_lib.demos.readers.fields import FLAGS
 from irl_lib.demos.readers.reading import Reading
 from irl_lib.demos.readers.tree import Block, Columns, Lazy, UnknownLayout
 from irl_lib.errors import DemonstrationError
@@ -182,27 +183,9 @@ def fill_gaps(block: Block) -> Block:
                 block.setdefault("episode_ends", missing)
             del block[name]
     if "actions" in gaps and "actions" in block and "observations" not in gaps:
-        block = _without_idle_records(block, gaps["actions"])
+        block = without_idle_rows(block, gaps["actions"])
     for name in gaps:
         number = next((number for number, item in enumerate(block.get(name, ())) if item is None), None)
         if number is not None:
             raise DemonstrationError(f"record {number} has no '{block.label(name)}', which the others have.")
     return block
-
-
-def _without_idle_records(block: Block, idle: np.ndarray) -> Block:
-    """Where each episode starts, or each ends, with a record that has no action, keep only its observation."""
-    edges = np.diff(np.concatenate([[True], idle, [True]]).astype(int))
-    starts, ends = np.flatnonzero(edges < 0), np.flatnonzero(edges > 0)
-    if idle.sum() != len(starts) or idle[0] == idle[-1]:
-        return block
-    steps = np.flatnonzero(~idle)
-    kept = block.like({"observations": block["observations"], "episode_lengths": ends - starts})
-    for name in block.keys() - {*OBSERVATIONS, "timesteps"}:
-        column = block[name]
-        if name in FLAGS[:4] and idle[-1]:
-            column = list(column)
-            for end in ends:
-                column[end - 1] = column[end - 1] or column[end]
-        kept[name] = [column[step] for step in steps]
-    return kept

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import Any, Sequence
 
@@ -69,11 +70,15 @@ class Numbers:
     def read(self, cells: Sequence[str], field: str, name: str, line_numbers: list[int]) -> np.ndarray:
         """One column as an array with a row per cell."""
         if field == "episode_ids":
-            ids = np.array([_identifier(cell.strip()) for cell in cells], dtype=object)
+            known = {cell: _identifier(cell.strip()) for cell in set(cells)}
+            ids = np.array([known[cell] for cell in cells], dtype=object)
             if (ids == "").any():
                 raise DemonstrationError(f"line {line_numbers[(ids == '').argmax()]}, column {name} is empty.")
             return ids[:, None]
         in_lists = name in (self._lists or ()) or _has_lists(cells, self._delimiter)
+        if not in_lists and self._has_point:
+            with contextlib.suppress(ValueError):  # numbers as a program writes them
+                return np.array(cells, dtype=np.float64)[:, None]
         if not in_lists:  # accountants' negative numbers
             cells = [
                 f"-{cell.strip()[1:-1].strip()}" if "(" in cell and _BRACKETED.fullmatch(cell.strip()) else cell

@@ -11,7 +11,7 @@ import numpy as np
 
 from irl_lib.demos import nests
 from irl_lib.demos.readers import columns
-from irl_lib.demos.readers.fields import FIELDS, OBSERVATIONS, SHARED, find_fields, listing, natural_order
+from irl_lib.demos.readers.fields import FIELDS, OBSERVATIONS, SHARED, field_in, find_fields, listing, natural_order
 from irl_lib.demos.readers.tree import Block, Columns, UnknownLayout
 from irl_lib.demos.selection import pick
 from irl_lib.errors import DemonstrationError
@@ -117,7 +117,7 @@ class Choice:
             return Block({"observations": rows}, {})
         if "observations" not in texts:
             width = nests.leading_shape(rows)[-1]
-            rest = set(range(width)) - set(pick(",".join(texts.values()), width, "columns"))
+            rest = set(range(width)) - set(pick(",".join(texts.values()), width, "columns", strict=True))
             texts["observations"] = ",".join(map(str, sorted(rest))) or ":0"
         block = Block({field: pick_last_axis(rows, text, field) for field, text in texts.items()}, {})
         if isinstance(block.get("actions"), np.ndarray):
@@ -171,7 +171,11 @@ def resolve(node: Any, text: str) -> list[Source]:
         return []
     if _is_positions(text):
         keys = list(node)
-        return [Source((keys[at],)) for at in pick(text, len(keys), "columns")] if isinstance(node, Columns) else []
+        return (
+            [Source((keys[at],)) for at in pick(text, len(keys), "columns", strict=True)]
+            if isinstance(node, Columns)
+            else []
+        )
     if text in node:
         return [Source((text,))]
     with_columns = re.fullmatch(rf"(.+)\[({_POSITIONS})\]", text)
@@ -193,7 +197,7 @@ def pick_last_axis(value: Any, choice: str, name: str) -> Any:
         return [pick_last_axis(episode, choice, name) for episode in value]
     array = nests.as_numbers(value, name)
     array = array.reshape(-1, 1) if array.ndim < 2 else array
-    return array[..., pick(choice, array.shape[-1], "columns")]
+    return array[..., pick(choice, array.shape[-1], "columns", strict=True)]
 
 
 def _dotted(keys: Any, field: str) -> list[Source]:
@@ -216,10 +220,23 @@ def _known(node: Mapping[Any, Any], keys: list[Any], chosen: set[str]) -> dict[s
         # Beside each other, obs_raw and obs_scaled are more likely two versions than two parts.
         if len(parts) > 1 and any(len(nests.shape_of(part.read(node))) > 1 for part in parts):
             return {}
+        found = found if parts else {**found, **_affixed(node, names)}
     elif not found.get("actions"):
         numbered = [key for key in names if re.fullmatch(r"act(ion)?s?_?[0-9]+", key)]
         found["actions"] = [Source((key,)) for key in sorted(numbered, key=natural_order)]
     return found
+
+
+def _affixed(node: Mapping[Any, Any], names: list[str]) -> dict[str, list[Source]]:
+    """Keys such as expert_observations and expert_actions, unless another prefix has observations too."""
+    groups: dict[tuple[str, ...], dict[str, list[Source]]] = {}
+    for name in names:
+        field, rest = field_in(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+        if field and not re.search(r"[0-9]", name):
+            groups.setdefault(rest, {})[field] = [Source((name,))]
+    found = [group for group in groups.values() if "observations" in group]
+    is_clear = len(found) == 1 and len(nests.shape_of(found[0]["observations"][0].read(node))) > (len(found[0]) == 1)
+    return found[0] if is_clear else {}
 
 
 def _known_nearby(node: Mapping[Any, Any], group: tuple[Any, ...]) -> dict[str, list[Source]]:

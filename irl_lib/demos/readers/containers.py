@@ -43,7 +43,7 @@ def _is_rlds(folder: str) -> bool:
     return os.path.isdir(folder) and any(".tfrecord" in name for name in os.listdir(folder))
 
 
-def open_tree(source: str, stack: ExitStack, reading: Reading, read_table: Callable[[str], Any]) -> Any:
+def open_tree(source: str, stack: ExitStack, reading: Reading, read_table: Callable[[bytes], Any]) -> Any:
     """The tree in a file or dataset. It may be read from until `stack` closes."""
     if os.path.isdir(source):
         return _open_dataset(source, stack, reading)
@@ -52,7 +52,7 @@ def open_tree(source: str, stack: ExitStack, reading: Reading, read_table: Calla
     if ".tfrecord" in os.path.basename(source):
         raise DemonstrationError(_RLDS)
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return _open_zip(source, stack)
+        return _open_zip(source, stack, reading, read_table)
     if start.startswith(b"\x93NUMPY"):
         return npz.read_npy(source)
     if hdf5.SIGNATURE in (start[:8], start[512:]):
@@ -67,18 +67,24 @@ def open_tree(source: str, stack: ExitStack, reading: Reading, read_table: Calla
     for signatures, unpacker in _UNPACKERS.items():
         # One of zlib's signatures could also start a table's header.
         if start.startswith(signatures) and not (start.startswith(b"x^") and start.isascii()):
-            return _read_packed(_contents(source), unpacker)
+            return _read_contents(_unpacked(_contents(source), unpacker), os.path.splitext(source)[0], read_table)
     if start.startswith(_OTHER_COMPRESSION):
         raise DemonstrationError("the file is compressed with zstd or LZ4. Unpack it first.")
     if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         raise DemonstrationError("this is a web page, not the data. Download the raw file.")
-    if _PICKLE.match(start) or suffix in PICKLES:
-        return pickles.read(_contents(source))
+    return _read_contents(_contents(source), source, read_table)
+
+
+def _read_contents(data: bytes, name: str, read_table: Callable[[bytes], Any]) -> Any:
+    """A pickle, JSON or a table, each of which may have been compressed."""
+    suffix = os.path.splitext(name)[1].lower()
+    if _PICKLE.match(data) or suffix in PICKLES:
+        return pickles.read(data)
     if suffix in (*BINARY, *OTHER_BINARY):
-        raise DemonstrationError(f"it does not start as a {suffix} file does, so it is cut off or damaged.")
-    if suffix in json_text.SUFFIXES or (json_text.looks_like(start) and suffix not in (".csv", ".tsv")):
-        return json_text.read(_contents(source))
-    return read_table(source)
+        raise DemonstrationError(f"it does not start as a {suffix} file does, so it is compressed, cut off or damaged.")
+    if suffix in json_text.SUFFIXES or (json_text.looks_like(data) and suffix not in (".csv", ".tsv")):
+        return json_text.read(data)
+    return read_table(data)
 
 
 def _contents(filepath: str) -> bytes:
@@ -102,7 +108,7 @@ def _check_file(filepath: str) -> bytes:
 
 def _open_dataset(folder: str, stack: ExitStack, reading: Reading) -> Any:
     if zarr_store.is_dataset(folder):
-        return stack.enter_context(zarr_store.open_store(folder))
+        return stack.enter_context(zarr_store.open_store(folder, reading.note))
     reader: Any = next((reader for reader in (lerobot, minari, arrow) if reader.is_dataset(folder)), None)
     if reader is None:
         raise DemonstrationError(_RLDS)
@@ -114,22 +120,25 @@ def _open_dataset(folder: str, stack: ExitStack, reading: Reading) -> Any:
     return lerobot.read_dataset(folder, reading) if reader is lerobot else arrow.read_files(arrow.data_files(folder))
 
 
-def _open_zip(source: str, stack: ExitStack) -> Any:
+def _open_zip(source: str, stack: ExitStack, reading: Reading, read_table: Callable[[bytes], Any]) -> Any:
     archive = stack.enter_context(zipfile.ZipFile(source))
     check_size(sum(info.file_size for info in archive.infolist()), "the archive")
     for name in sorted(archive.namelist(), key=lambda name: name.count("/")):
         folder, _, last = name.rpartition("/")
         if last in zarr_store.MARKERS:
-            return stack.enter_context(zarr_store.open_store(source, folder))
+            return stack.enter_context(zarr_store.open_store(source, reading.note, folder))
         if folder and last == "data.pkl":
             return pickles.read_torch(archive, name)
         if name == "xl/workbook.xml":
-            raise DemonstrationError("this is an Excel workbook. Save its sheet as CSV in UTF-8.")
+            raise DemonstrationError("this is an Excel workbook. Save its sheet as CSV.")
+    names = [name for name in archive.namelist() if not name.startswith("__MACOSX/") and not name.endswith("/")]
+    if len(names) == 1 and names[0].lower().endswith((".csv", ".tsv", ".dat", *json_text.SUFFIXES, *PICKLES)):
+        return _read_contents(archive.read(names[0]), names[0], read_table)
     return npz.read_npz(archive)
 
 
-def _read_packed(packed: bytes, make_unpacker: Callable[[], Any]) -> Any:
-    """A compressed pickle, as joblib writes them, or compressed JSON."""
+def _unpacked(packed: bytes, make_unpacker: Callable[[], Any]) -> bytes:
+    """In pieces, to keep to the limits. joblib's bare zlib has no file object that would do this."""
     allowance, pieces = Allowance(len(packed)), []
     unpacker, position, waiting = make_unpacker(), 0, b""
     while True:
@@ -146,9 +155,4 @@ def _read_packed(packed: bytes, make_unpacker: Callable[[], Any]) -> Any:
                 raise DemonstrationError("the compressed file is cut off.")
             waiting = packed[position : position + 2**20]
             position += len(waiting)
-    data = b"".join(pieces)
-    if _PICKLE.match(data):
-        return pickles.read(data)
-    if json_text.looks_like(data[:520]):
-        return json_text.read(data)
-    raise DemonstrationError("the file is compressed, and holds neither a pickle nor JSON. Unpack it first.")
+    return b"".join(pieces)

@@ -53,6 +53,14 @@ def _member(group: Any, key: str) -> Any:
     return group[key]
 
 
+def _is_struct_field(item: Any) -> bool:
+    """In MATLAB's array of structs, each field is a list of references, which unlike a cell has no class."""
+    import h5py
+
+    is_list = isinstance(item, h5py.Dataset) and item.id.get_type() == h5py.h5t.STD_REF_OBJ
+    return bool(is_list and item.file.userblock_size and "MATLAB_class" not in item.attrs)
+
+
 def _read(item: Any, allowance: Allowance, depth: int) -> Any:
     import h5py
 
@@ -60,6 +68,8 @@ def _read(item: Any, allowance: Allowance, depth: int) -> Any:
     if isinstance(item, h5py.Group):
         keys = [key for key in item if key != "#refs#"]  # where MATLAB keeps the contents of its cells
         group = Lazy(keys, lambda key: _read(_member(item, key), allowance, depth + 1))
+        if item.attrs.get("MATLAB_class") == b"struct" and any(_is_struct_field(_member(item, key)) for key in keys):
+            return [dict(zip(keys, values)) for values in zip(*group.values())]
         # Minari's way to store a Tuple space.
         positions = [f"_index_{index}" for index in range(len(group))]
         return tuple(group[name] for name in positions) if positions and set(positions) == set(group) else group
@@ -69,7 +79,9 @@ def _read(item: Any, allowance: Allowance, depth: int) -> Any:
     is_matlab = item.file.userblock_size and "MATLAB_class" in item.attrs
     if isinstance(kind, h5py.h5t.TypeStringID) or (is_matlab and item.attrs["MATLAB_class"] == b"char"):
         return np.broadcast_to("text", item.shape)  # never used, so never read
-    is_cell = is_matlab and kind == h5py.h5t.STD_REF_OBJ
+    if is_matlab and "MATLAB_empty" in item.attrs:
+        return np.zeros(0)  # it stores its shape in place of values
+    is_cell = (is_matlab and kind == h5py.h5t.STD_REF_OBJ) or _is_struct_field(item)
     if not (is_cell or _is_plain(kind)):
         raise DemonstrationError(f"{item.name!r} does not hold plain numbers, or is damaged.")
     allowance.spend(count_values(item.shape) * item.dtype.itemsize, f"{item.name!r}, of shape {item.shape},")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from typing import Any
@@ -9,16 +10,21 @@ from typing import Any
 from irl_lib.errors import DemonstrationError
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
-_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|\[\s*\{|\[\s*\[[^]]*\]+\s*,|\[\s*\n|\[\s*\[\s*\[)")
+_START = re.compile(r"\s*(\{|\[\s*\{|\[\s*\[[^]]*\]+\s*,|\[\s*\n|\[\s*\[\s*\[)")
 _SPACE = re.compile(r"\s*")
 
 
-def looks_like(start: bytes) -> bool:
-    return bool(_START.match(start))
+def text_of(data: bytes) -> io.TextIOWrapper:
+    """Any of Unicode's encodings. Only numbers and names are used, so a title in another one does no harm."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding=json.detect_encoding(data), errors="replace")
+
+
+def looks_like(data: bytes) -> bool:
+    return bool(_START.match(text_of(data).read(520)))
 
 
 def read(data: bytes) -> Any:
-    text = data.decode("utf-8-sig", errors="replace")
+    text = text_of(data).read()
     decoder = json.JSONDecoder()
     values: list[Any] = []
     position = 0
@@ -29,8 +35,7 @@ def read(data: bytes) -> Any:
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            cause = "it is not UTF-8 text" if "\0" in text else error.msg
             raise DemonstrationError(
-                f"the JSON is cut off or damaged at line {error.lineno}, column {error.colno}: {cause}."
+                f"the JSON is cut off or damaged at line {error.lineno}, column {error.colno}: {error.msg}."
             ) from error
         values.append(value)

@@ -32,7 +32,7 @@ def _plain(value: Any, depth: int) -> Any:
         return structs[0] if len(structs) == 1 else structs
     if value.dtype == object:
         return [_plain(item, depth + 1) for item in value.flat]
-    return np.squeeze(value) if value.ndim <= 2 else value
+    return np.zeros(0) if not value.size else np.squeeze(value) if value.ndim <= 2 else value
 
 
 def with_steps_first(node: Any) -> Any:
@@ -43,6 +43,7 @@ def with_steps_first(node: Any) -> Any:
         return node
     keys = [key for name, key in find_fields(node).items() if name in ("observations", "actions", "rewards")] or node
     shapes: list[Any] = [shape for shape in (getattr(node[key], "shape", ()) for key in keys) if 0 < len(shape) < 3]
+    shapes = [shape for shape in shapes if all(shape)]
     steps = max((shape[-1] for shape in shapes), default=0)
     is_turned = all(steps - shape[-1] in (0, 1) and shape[-1] >= shape[0] for shape in shapes) and not any(
         len(nests.leading_shape(node[key])) > 2 for key in keys

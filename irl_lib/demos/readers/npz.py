@@ -14,8 +14,6 @@ from irl_lib.demos.readers.fields import listing
 from irl_lib.demos.readers.tree import Episodes, Lazy
 from irl_lib.errors import DemonstrationError
 
-_CHUNK = 2**24
-
 
 def read_npz(archive: zipfile.ZipFile) -> Any:
     members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
@@ -38,7 +36,7 @@ def read_npy(filepath: str) -> Any:
 def _read_array(file: IO[bytes], file_size: int, name: str) -> Any:
     formats: Any = np.lib.format
     read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
-    shape, fortran, dtype = read_header(file)
+    shape, _, dtype = read_header(file)
     nbytes = count_values(shape) * dtype.itemsize
     check_size(nbytes, name)
     if dtype.hasobject:
@@ -47,14 +45,7 @@ def _read_array(file: IO[bytes], file_size: int, name: str) -> Any:
         array = load_all(file.read())[0]
         # np.savez wraps a dict, or None, in an array with no axes.
         return array.item() if isinstance(array, np.ndarray) and array.ndim == 0 else array
-    data = bytearray()
-    while len(data) < nbytes <= file_size:
-        chunk = file.read(min(_CHUNK, nbytes - len(data)))
-        if not chunk:
-            break
-        data += chunk
-    if len(data) != nbytes:
+    if nbytes > file_size - file.tell():
         raise DemonstrationError(f"{name} is cut off: it declares the shape {shape}, which its data does not fill.")
-    file.read(1)  # zipfile checks the CRC on reaching the end
-    array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
-    return nests.by_column(array)
+    file.seek(0)
+    return nests.by_column(formats.read_array(file, allow_pickle=False))

@@ -27,19 +27,17 @@ def read(data: bytes) -> Any:
     """What `pickle.dump`, `joblib.dump` or the older `torch.save` wrote."""
     if _is_old_torch(data):
         return _read_old_torch(data)
-    if b"joblib.numpy_pickle" in data:
-        return _JoblibUnpickler(data).load()
     # A recorder that appends writes one pickle for each step, episode or batch of episodes.
-    objects = load_all(data)
+    objects = load_all(data, _load_joblib if b"joblib.numpy_pickle" in data else _load)
     return objects[0] if len(objects) == 1 else objects
 
 
-def load_all(data: bytes) -> list[Any]:
+def load_all(data: bytes, load: Any = None) -> list[Any]:
     """The objects pickled one after another in `data`."""
     objects: list[Any] = []
     start = 0
     while not objects or data[start : start + 16].strip():
-        value, start = _load(data, start)
+        value, start = (load or _load)(data, start)
         objects.append(value)
     return objects
 
@@ -54,6 +52,12 @@ def _load(data: bytes, start: int, find_storage: Any = None) -> tuple[Any, int]:
         return unpickler.load(), end
     except (EOFError, pickle.UnpicklingError) as error:
         raise DemonstrationError("the pickle is cut off or damaged.") from error
+
+
+def _load_joblib(data: bytes, start: int) -> tuple[Any, int]:
+    unpickler = _JoblibUnpickler(data)
+    unpickler.file.seek(start)
+    return unpickler.load(), unpickler.file.tell()
 
 
 def read_torch(archive: zipfile.ZipFile, name: str) -> Any:
@@ -122,8 +126,8 @@ class _JoblibUnpickler(pickle._Unpickler):
     read: Any
 
     def __init__(self, data: bytes) -> None:
-        self._data, self._file = data, io.BytesIO(data)
-        super().__init__(self._file, encoding="latin1")
+        self._data, self.file = data, io.BytesIO(data)
+        super().__init__(self.file, encoding="latin1")
 
     def find_class(self, module: str, name: str) -> Any:
         return _find_class(module, name)
@@ -136,12 +140,12 @@ class _JoblibUnpickler(pickle._Unpickler):
             return pickle._Unpickler.dispatch[pickle.BUILD[0]](self)  # type: ignore[arg-type]
         state = self.stack.pop()
         if state["dtype"].value.hasobject:
-            self.stack[-1], end = _load(self._data, self._file.tell())
-            self._file.seek(end)
+            self.stack[-1], end = _load(self._data, self.file.tell())
+            self.file.seek(end)
             return None
         if state.get("numpy_array_alignment_bytes") is not None:
-            self._file.read(self._file.read(1)[0])
-        data = self._file.read(count_values(state["shape"]) * state["dtype"].value.itemsize)
+            self.file.read(self.file.read(1)[0])
+        data = self.file.read(count_values(state["shape"]) * state["dtype"].value.itemsize)
         self.stack[-1] = stand_ins.from_buffer(data, state["dtype"], state["shape"], state["order"])
         return None
 

@@ -6,7 +6,7 @@ import csv
 import itertools
 import re
 from contextlib import contextmanager
-from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, List, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from irl_lib.demos import nests
 from irl_lib.demos.readers import columns
 from irl_lib.demos.readers.cells import Numbers
 from irl_lib.demos.readers.choice import Choice, Source
-from irl_lib.demos.readers.fields import listing
+from irl_lib.demos.readers.fields import FLAGS, listing
+from irl_lib.demos.readers.json_text import text_of
 from irl_lib.demos.readers.reading import Reading
 from irl_lib.demos.readers.tree import Block, Columns, UnknownLayout
 from irl_lib.errors import DemonstrationError
@@ -28,6 +29,9 @@ _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average):?", re.IGNORECA
 _COMMENT = re.compile(r"\s*#(?!#{2}|[A-Z][A-Z/0-9]+[!?]|N/A|NV\b)")
 
 
+_Row = Tuple[int, List[str]]  # the number of its line, and its cells
+
+
 class _Layout(NamedTuple):
     delimiter: str
     header: list[str] | None
@@ -35,12 +39,12 @@ class _Layout(NamedTuple):
     first_row: int  # the number of lines before the data
 
 
-def read(filepath: str, reading: Reading, any_header: bool) -> Any:
+def read(data: bytes, reading: Reading, any_header: bool) -> Any:
     """A block if the header or `fields` names observations, and otherwise one bare array.
 
     `any_header` says that the file's name tells what it holds, so that the names of its columns need not.
     """
-    with _open(filepath, reading.choice) as (layout, lines):
+    with _open(data, reading.choice) as (layout, rows):
         header = layout.header or []
         is_named = columns.names_observations(header) or (reading.choice.given and not _is_numbering(header))
         if header and is_named:
@@ -52,7 +56,7 @@ def read(filepath: str, reading: Reading, any_header: bool) -> Any:
             )
         else:
             sources = {"values": [Source((at,)) for at in range(layout.width) if not header or header[at]]}
-        arrays = _read_rows(lines, layout, sources, reading)
+        arrays, names = _read_rows(rows, layout, sources, reading)
     if "values" in arrays:
         return nests.as_discrete(arrays["values"])
     if list(arrays) == ["observations"] and any_header and not reading.choice.given:
@@ -62,13 +66,15 @@ def read(filepath: str, reading: Reading, any_header: bool) -> Any:
     _drop_total(arrays, reading)
     _check_steps(arrays)
     spans = {field: dict.fromkeys(header[parts[at].keys[0]] for at in (0, -1)) for field, parts in sources.items()}
-    return Block(arrays, {field: "' to '".join(names) for field, names in spans.items()})
+    block = Block(arrays, {field: "' to '".join(span) for field, span in spans.items()})
+    block.names = names
+    return block
 
 
-def read_every_column(filepath: str) -> Any:
+def read_every_column(data: bytes) -> Any:
     """The table for its outline: columns by name, or one bare array."""
-    with _open(filepath, Choice()) as (layout, lines):
-        line_numbers, cells = _columns_of_cells(list(lines), layout.first_row + 1, layout, Reading())
+    with _open(data, Choice()) as (layout, rows):
+        line_numbers, cells = _columns_of_cells(list(rows), layout, Reading())
     table = Columns()
     for name, column in zip(layout.header or range(layout.width), cells):
         try:
@@ -80,8 +86,8 @@ def read_every_column(filepath: str) -> Any:
 
 
 @contextmanager
-def _open(filepath: str, choice: Choice) -> Iterator[tuple[_Layout, Iterator[str]]]:
-    """The layout, and the lines from the first row of data on."""
+def _open(data: bytes, choice: Choice) -> Iterator[tuple[_Layout, Iterator[_Row]]]:
+    """The layout, and the rows from the first with data on."""
 
     def is_header(cells: list[str]) -> bool:
         return columns.names_observations(cells) or (
@@ -91,11 +97,11 @@ def _open(filepath: str, choice: Choice) -> Iterator[tuple[_Layout, Iterator[str
     # A cell may hold a whole frame. The limit belongs to the process, so it is put back.
     limit = csv.field_size_limit(2**31 - 1)
     try:
-        # Only numbers and column names are used, so a title in another encoding does no harm.
-        with open(filepath, encoding="utf-8-sig", errors="replace") as file:
-            head = next(_chunks(file, 1), (1, []))[1]
-            layout = _find_layout(head, is_header)
-            yield layout, itertools.chain(head[layout.first_row :], file)
+        lines = text_of(data)
+        head = list(itertools.islice(lines, _LINES_AT_ONCE))
+        layout = _find_layout(head, is_header)
+        reader = _split(itertools.chain(head[layout.first_row :], lines), layout.delimiter)
+        yield layout, ((layout.first_row + reader.line_num, row) for row in reader)
     finally:
         csv.field_size_limit(limit)
 
@@ -170,7 +176,7 @@ def _delimiter(line: str) -> str:
 
 def _find_layout(head: list[str], is_header: Callable[[list[str]], bool]) -> _Layout:
     if any("\0" in line for line in head):
-        raise DemonstrationError("it is in no known format, nor UTF-8 text. Save a table as CSV in UTF-8.")
+        raise DemonstrationError("it is in no known format, and it is not text.")
     if not any(line.strip() for line in head):
         raise DemonstrationError("the file is empty.")
     filled = [(number, line) for number, line in enumerate(head) if line.strip(" \t\n,;")]
@@ -215,79 +221,51 @@ def _header_among(
 
 
 def _read_rows(
-    lines: Iterator[str], layout: _Layout, wanted: dict[str, list[Source]], reading: Reading
-) -> dict[str, np.ndarray]:
+    rows: Iterator[_Row], layout: _Layout, wanted: dict[str, list[Source]], reading: Reading
+) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
+    """Each field's array, and the name of each of its columns. Text takes much room, so it is read in batches."""
     numbers = Numbers(layout.delimiter)
-    names = [repr(name) for name in layout.header or range(1, layout.width + 1)]
+    header = layout.header or range(1, layout.width + 1)
+    names = list(map(repr, header))
     positions = {field: [source.keys[0] for source in sources] for field, sources in wanted.items()}
     # Only a field with one column can have a list in each cell without brackets around it.
     numbers.vectors = {names[at[0]] for field, at in positions.items() if field in columns.VECTORS and len(at) == 1}
     pieces: dict[str, list[np.ndarray]] = {field: [] for field in wanted}
-    for first_line, chunk in _chunks(lines, layout.first_row + 1):
-        plain = _plain_rows(chunk, layout)
-        if plain is not None and numbers.has_decimal_point("".join(chunk)):
-            arrays = {field: plain[:, indices] for field, indices in positions.items()}
-        else:
-            line_numbers, cells = _columns_of_cells(chunk, first_line, layout, reading)
-            if not line_numbers:
-                continue
-            _check_commas(cells, layout)
-            numbers.find_lists({names[at]: cells[at] for indices in positions.values() for at in indices}, reading)
-            arrays = {
-                field: np.hstack(
-                    [
-                        source.pick(numbers.read(cells[at], field, names[at], line_numbers))
-                        for source, at in zip(sources, positions[field])
-                    ]
-                )
-                for field, sources in wanted.items()
-            }
-        for field, array in arrays.items():
-            if pieces[field] and array.shape[1] != pieces[field][0].shape[1]:
-                raise DemonstrationError(
-                    f"the lists in column {names[positions[field][0]]} change at line {first_line}."
-                )
-            pieces[field].append(array)
+    column_names = {}
+    for batch in iter(lambda: list(itertools.islice(rows, _LINES_AT_ONCE)), []):
+        line_numbers, cells = _columns_of_cells(batch, layout, reading)
+        if not line_numbers:
+            continue
+        _check_commas(cells, layout)
+        _mark_idle_rows(cells, positions)
+        numbers.find_lists({names[at]: cells[at] for indices in positions.values() for at in indices}, reading)
+        for field, places in positions.items():
+            parts = [
+                source.pick(numbers.read(cells[at], field, names[at], line_numbers))
+                for source, at in zip(wanted[field], places)
+            ]
+            column_names[field] = [str(header[at]) for at, part in zip(places, parts) for _ in range(part.shape[1])]
+            pieces[field].append(np.hstack(parts))
+            if pieces[field][-1].shape[1] != pieces[field][0].shape[1]:
+                raise DemonstrationError(f"the lists in column {names[places[0]]} change at line {line_numbers[0]}.")
     numbers.check_separators()
-    return {field: np.concatenate(pieces.pop(field)) for field in wanted}
+    return {field: np.concatenate(pieces.pop(field)) for field in wanted}, column_names
 
 
-def _chunks(lines: Iterator[str], number: int) -> Iterator[tuple[int, list[str]]]:
-    """Lines a few at a time, since text takes far more room than numbers, with the number of the first."""
-    while True:
-        chunk = list(itertools.islice(lines, _LINES_AT_ONCE))
-        if not chunk:
-            return
-        # NumPy wraps a long array over several lines of one quoted cell.
-        in_quotes = "".join(chunk).count('"') % 2
-        while in_quotes and chunk[-1]:
-            chunk.append(next(lines, ""))
-            in_quotes ^= chunk[-1].count('"') % 2
-        yield number, chunk
-        number += len(chunk)
+def _mark_idle_rows(cells: list[Any], positions: dict[str, list[int]]) -> None:
+    """An episode's first or last row may have only an observation. pandas writes the NaN in it as empty cells."""
+    own = [at for field in ("actions", "rewards") for at in positions.get(field, ())]
+    if own and "" in cells[own[0]]:
+        idle = [not any(row) for row in zip(*(cells[at] for at in own))]
+        for at in own + [at for field in FLAGS for at in positions.get(field, ())]:
+            cells[at] = [cell or ("nan" if is_idle else "") for cell, is_idle in zip(cells[at], idle)]
 
 
-def _plain_rows(lines: list[str], layout: _Layout) -> np.ndarray | None:
-    """Lines as a program writes them, read several times faster than cell by cell. None for any others."""
-    text = "".join(lines).replace("True", "1").replace("False", "0")
-    if "." not in text or text.translate(str.maketrans("", "", f"0123456789.+-eE \n{layout.delimiter}")):
-        return None
-    try:
-        rows = np.loadtxt(text.splitlines(), delimiter=layout.delimiter.strip(" ") or None, comments=None, ndmin=2)
-    except ValueError:
-        return None
-    return rows if rows.shape[1] == layout.width else None
-
-
-def _columns_of_cells(
-    lines: list[str], first_line: int, layout: _Layout, reading: Reading
-) -> tuple[list[int], list[Any]]:
+def _columns_of_cells(batch: list[_Row], layout: _Layout, reading: Reading) -> tuple[list[int], list[Any]]:
     """The numbers of the lines that hold data, and their cells by column."""
-    reader = _split(lines, layout.delimiter)
     width = layout.width
     line_numbers, rows = [], []
-    for row in reader:
-        number = first_line + reader.line_num - 1
+    for number, row in batch:
         if len(row) != width or not row[0].lstrip("-")[:1].isdigit():
             row = [cell.strip() for cell in row]
             if not any(row) or _COMMENT.match(row[0]) or row[:width] == layout.header:

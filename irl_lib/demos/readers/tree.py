@@ -54,6 +54,7 @@ class Block(dict):
 
     Attributes:
         labels: for messages, the file's own key for each name.
+        names: for observations that were joined from parts, the part that each column came from.
         whole: the block is known to stop where an episode does.
         exact: its rows and ends are to be taken as they are.
     """
@@ -61,10 +62,13 @@ class Block(dict):
     def __init__(self, arrays: Any, labels: dict[str, str], whole: bool = False, exact: bool = False) -> None:
         super().__init__(arrays)
         self.labels, self.whole, self.exact = labels, whole, exact
+        self.names: dict[str, list[str]] = {}
 
     def label(self, name: str) -> str:
         return self.labels.get(name, name)
 
     def like(self, arrays: Any, **changes: bool) -> Block:
         """Other arrays from the same place in the file."""
-        return Block(arrays, dict(self.labels), **{"whole": self.whole, "exact": self.exact, **changes})
+        block = Block(arrays, dict(self.labels), **{"whole": self.whole, "exact": self.exact, **changes})
+        block.names = dict(self.names)
+        return block
