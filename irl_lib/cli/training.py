@@ -73,7 +73,11 @@ def run(args: argparse.Namespace, **more_notes: Any) -> None:
         method = HEAD_START if _has_head_start(args, config) else _method(args, config.get("method"))
         print(_settings_help(method, args.algo))
         return
-    if not (args.env or config):
+    only_data = args.command == "imitate" and not args.env
+    only_data = only_data and (config.get("no_environment") if config else getattr(args, "method", None) == "bc")
+    if only_data and (args.env_kwargs or not (args.demos or config)):
+        raise UsageError("Cloning with no environment needs --demos PATH, and takes no --env-kwargs.")
+    if not (args.env or config or only_data):
         raise UsageError(f"Name an environment, as in: irl-lib {args.command} CartPole-v1")
     method = _method(args, config.get("method"))
     if config and config.get("method") != method:
@@ -81,7 +85,7 @@ def run(args: argparse.Namespace, **more_notes: Any) -> None:
         commands.update({None: "train", PREFER: PREFER})
         made_by = commands.get(config.get("method"), f"imitate --method {shlex.quote(str(config.get('method')))}")
         raise UsageError(f"{args.config} holds the settings of 'irl-lib {made_by}', and fits no other command.")
-    env, env_kwargs = environment_of(config, args.env, args.env_kwargs)
+    env, env_kwargs = (None, {}) if only_data else environment_of(config, args.env, args.env_kwargs)
     notes = {"steps": config.get("steps") if args.steps is None else count(1).check("--steps", args.steps)}
     if args.out:
         check_unused(args.out)
@@ -108,7 +112,7 @@ def run(args: argparse.Namespace, **more_notes: Any) -> None:
     if not notes["steps"] and not model.step_limit():
         notes["steps"] = PAPER_STEPS if args.preset else DEFAULT_STEPS
     model.notes.update(notes, **more_notes)
-    name = re.sub(r"[^\w.-]", "-", f"{env}-{method or args.algo or 'trpo'}")
+    name = re.sub(r"[^\w.-]", "-", f"{env or 'demos'}-{method or args.algo or 'trpo'}")
     _learn(model, notes["steps"], args.out or claim_numbered(os.path.join("runs", name)))
 
 
@@ -152,7 +156,7 @@ def _settings_help(method: str | None, algo: str | None) -> str:
     return listing(describe_parts({"algo": learner, **learner.usual_networks()}))
 
 
-def _make(method: str | None, env: str, experts: Any, settings: dict[str, Any], **arguments: Any) -> Any:
+def _make(method: str | None, env: str | None, experts: Any, settings: dict[str, Any], **arguments: Any) -> Any:
     from irl_lib.algos.core.assembly import Assembly
 
     if method is None:
@@ -200,7 +204,7 @@ def _merged(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _load_experts(
-    args: argparse.Namespace, config: dict[str, Any], env: str, env_kwargs: dict[str, Any], notes: dict[str, Any]
+    args: argparse.Namespace, config: dict[str, Any], env: Any, env_kwargs: dict[str, Any], notes: dict[str, Any]
 ) -> Any:
     from irl_lib.demos import bundled_demonstrations, load_expert_rollouts
     from irl_lib.envs.source import EnvSource
@@ -209,7 +213,8 @@ def _load_experts(
         raise UsageError(f"{args.config} was saved by a script, so it does not name its demonstrations. Give --demos.")
     notes["demos"] = args.demos or config.get("demos")
     notes["demo_options"] = {**({} if args.demos else config.get("demo_options", {})), **demo_options(args)}
-    files, time_limit = notes["demos"] or bundled_demonstrations(env), EnvSource(env, env_kwargs).spaces.max_pathlength
+    files = notes["demos"] or bundled_demonstrations(env)
+    time_limit = env and EnvSource(env, env_kwargs).spaces.max_pathlength
     experts = load_expert_rollouts(files, **notes["demo_options"], time_limit=time_limit)
     if not (args.ignore_actions or config.get("ignore_actions")):
         return experts

@@ -195,6 +195,8 @@ def environment_of(
 ) -> tuple[str, dict[str, Any]]:
     """The id and arguments of a run's environment, unless the user gives others."""
     saved = config.get("env")
+    if env is None and config.get("no_environment"):
+        raise UsageError("This run was cloned with no environment. Name one: --env ID, or --env module:function.")
     if env is None and not isinstance(saved, str):
         raise UsageError(
             "This run's environment was made by a script and has no id. Name it (--env ID, or --env module:function), "

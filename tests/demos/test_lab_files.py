@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 
 import h5py
 import joblib
@@ -95,8 +96,8 @@ def with_returns(returns):
     return [{"observations": walk(10, 2, n), "rewards": np.full(10, value / 10)} for n, value in enumerate(returns)]
 
 
-@pytest.mark.filterwarnings("default::UserWarning")
 def test_two_groups_are_shown_and_best_keeps_the_better(tmp_path, capsys):
+    warnings.simplefilter("default")  # the command prints them
     save_rollouts(tmp_path / "a.npz", with_returns([10, -40, 4000, 60, 0, 30, 4100, -100]))
     main(["inspect", str(tmp_path / "a.npz")])
     out, err = capsys.readouterr()

@@ -77,9 +77,13 @@ def restore_model(
     content = read_checkpoint(run)
     config = content["config"]
     settings = _settings(config["settings"], content["unsaved"], changes)
-    source = source_of(config, env, env_kwargs, rewards_matter=True)
-    if _describe(source.spaces) != content["spaces"]:
-        raise UsageError(f"The run has {content['spaces']}, but this environment has {_describe(source.spaces)}.")
+    source: Any = None
+    if not config.get("no_environment"):
+        source = source_of(config, env, env_kwargs, rewards_matter=True)
+        if _describe(source.spaces) != content["spaces"]:
+            raise UsageError(f"The run has {content['spaces']}, but this environment has {_describe(source.spaces)}.")
+    elif env is not None or env_kwargs:
+        raise UsageError("This run was cloned with no environment, and loads with none. To run it in one, use eval.")
 
     state = content["state"]
     # A learner's class is one of its settings, which `changes` may replace.

@@ -22,6 +22,7 @@ from irl_lib.demos.checking.checks import check_against
 from irl_lib.demos.checking.comparison import compare
 from irl_lib.demos.checking.features import Features
 from irl_lib.demos.checking.transitions import Transitions, to_transitions
+from irl_lib.demos.describe import spread_text
 from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.errors import UsageError
 from irl_lib.logger import Row
@@ -286,6 +287,8 @@ class Imitator(Trainer, CloningSettings):
     def _progress(self, steps: int | None) -> Iterator[Progress]:
         with super()._progress(steps) as self._bar:
             try:
+                if self.experts and not self.history:
+                    self._say(spread_text(self.experts))
                 yield self._bar
             finally:
                 self._bar = None
