@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/irl-lib eval $(DEMO_RUN)
 
 test: install
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -41,7 +41,7 @@ def test_every_link_leads_somewhere():
         "docs/off-policy.md",
     ],
 )
-def test_the_snippets_run(page, tmp_path, monkeypatch):
+def test_the_snippets_run(page, tmp_path, monkeypatch, quick_defaults):
     monkeypatch.chdir(tmp_path)
     names = run_snippets(page)
     assert (names.get("model") or names["trainer"]).history
@@ -54,7 +54,7 @@ def run_snippets(page):
     return names
 
 
-def test_the_tutorial_gives_a_policy_a_reward_and_a_subclass(tmp_path, monkeypatch):
+def test_the_tutorial_gives_a_policy_a_reward_and_a_subclass(tmp_path, monkeypatch, quick_defaults):
     monkeypatch.chdir(tmp_path)
     names = run_snippets("docs/tutorial.md")
     assert names["model"].evaluate()["mean_return"] > -20

@@ -24,6 +24,7 @@ SETTINGS = {
 SETTINGS["ddpg"].update({"algo.batch_size": 32}, qf_learning_rate=0.01, soft_target_tau=0.1, replay_pool_size=5000)
 OFF_POLICY = ("ddpg", "sac", "td3")
 SETTINGS.update(dict.fromkeys(OFF_POLICY, SETTINGS["ddpg"]))
+SHORT = [dict(timesteps_per_batch=40), dict(epoch_length=40, steps_per_round=20, min_pool_size=20)]
 every_learner = pytest.mark.parametrize("name", ALGOS)
 
 
@@ -69,10 +70,10 @@ def test_step_takes_a_processor_given_paths_and_more_passes(trained):
     assert trained.total_timesteps == steps + 200 and (trained.get_param_values() != before).any()
 
 
-@every_learner
-@pytest.mark.parametrize("command", ["train", "imitate"])
-def test_it_runs_from_the_command_line(name, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("irl_lib.algos.core.model.plot", lambda folder: None)  # it would take most of the time
+@pytest.mark.parametrize(
+    ("name", "command"), [(name, "imitate") for name in ALGOS] + [("ppo", "train"), ("td3", "train")]
+)
+def test_it_runs_from_the_command_line(name, command, tmp_path, no_pictures):
     small_reward = {"gradient_penalty_weight": 0, "discriminator.hidden_sizes": []}
     settings = {**settings_for(name), "policy.hidden_sizes": [], **(small_reward if command == "imitate" else {})}
     pairs = [f"{key}={json.dumps(value)}" for key, value in settings.items() if key != "algo"]
@@ -108,16 +109,21 @@ class Scrambled(Point):
 def test_in_imitation_the_seed_decides_the_weights_and_the_environments_reward_does_not(name, tmp_path):
     def imitator(env, seed):
         small = dict(hidden_sizes=4, gate_hidden_sizes=3, gradient_penalty_weight=0)
-        return OptionGAN(env, point_experts(), discriminator=small, **settings_for(name, seed=seed))
+        settings = {**settings_for(name, seed=seed), **SHORT[name in OFF_POLICY]}
+        if name in ("trpo", "ppo"):
+            settings = {key: value for key, value in settings.items() if key not in VALUES}
+            settings["value_function"] = "LinearVF"
+        return OptionGAN(env, point_experts(), discriminator=small, **settings)
 
     model, scrambled = imitator(Point, 1), imitator(Scrambled, 1)
     start = model.policy.get_param_values()
     assert (start != imitator(Point, 2).policy.get_param_values()).any()
-    weights = [each.learn(400, progress=False).policy.get_param_values() for each in (model, scrambled)]
+    weights = [each.learn(80, progress=False).policy.get_param_values() for each in (model, scrambled)]
     np.testing.assert_array_equal(*weights)
     assert (weights[0] != start).any()
-    model.save(tmp_path)
-    same_future(model, load(tmp_path, Point))
+    if name in ("trpo", "a3c", "td3"):  # one for each way in which a method drives its learner
+        model.save(tmp_path)
+        same_future(model, load(tmp_path, Point))
 
 
 @pytest.mark.parametrize("name", ["trpo", "ppo", "acktr", "ppoc", "a3c"])

@@ -10,6 +10,8 @@ from irl_lib import load_expert_rollouts, load_reward
 from irl_lib.cli.main import main
 from irl_lib.demos import bundled_demonstrations
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 BATCH = "timesteps_per_batch=100 n_envs=2 value_function=LinearVF"
 SMALL = "policy.hidden_sizes=4 discriminator.hidden_sizes=4"
 POOL = "epoch_length=100 min_pool_size=50 algo.batch_size=8 qf_hidden_sizes=4 eval_samples=0 xla=false"
@@ -22,11 +24,6 @@ def cli(command, *more):
 def progress(run):
     with open(run / "progress.csv", encoding="utf-8") as file:
         return list(csv.DictReader(file))
-
-
-@pytest.fixture(autouse=True)
-def no_pictures(monkeypatch):
-    monkeypatch.setattr("irl_lib.algos.core.model.plot", lambda _: None)  # a picture takes longer than these runs
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,9 @@ from tests.toys import ROOT, scramble, sized
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnx")
 
+# Idle threads would spin, and take the other tests' core.
+ONE_THREAD = onnxruntime.SessionOptions()
+ONE_THREAD.intra_op_num_threads = 1
 VECTOR, IMAGE = spaces.Box(-9, 9, (3,)), spaces.Box(0, 255, (9, 10, 3), np.uint8)
 OBSERVATIONS = [VECTOR, IMAGE, spaces.Dict(frame=IMAGE, joints=VECTOR)]
 ACTIONS = [
@@ -23,7 +26,7 @@ CLASSES = [getattr(policies, name) for name in policies.__all__ if name.endswith
 
 
 def agree(policy, path, observation_space, rows=5):
-    session = onnxruntime.InferenceSession(str(export(policy, path)))
+    session = onnxruntime.InferenceSession(str(export(policy, path)), ONE_THREAD)
     space, memory = policy.spaces.observation, np.zeros((rows, policy.memory_size), np.float32)
     observation_space.seed(0)
     for _ in range(3):
@@ -43,7 +46,9 @@ def test_onnxruntime_gives_every_policys_noiseless_actions(policy_class, tmp_pat
         for action in ACTIONS:
             both = Spaces(Space.of(observation), Space.of(action), 10)
             if policy_class.serves(both):
-                policy, tried = scramble(sized(policy_class(), both), scale=0.1), tried + 1
+                small = {"hidden_sizes": (6, 5), "n_lstm": 4}
+                policy = policy_class(**{name: small[name] for name in small.keys() & policy_class.declared_settings()})
+                policy, tried = scramble(sized(policy, both), scale=0.3), tried + 1
                 if policy.ob_rms:
                     policy.ob_rms.update(np.random.default_rng(0).normal(1, 1, (20, len(policy.ob_rms.mean))))
                 agree(policy, tmp_path / "policy.onnx", observation)

@@ -25,7 +25,7 @@ def test_they_cover_every_learner_every_method_and_both_tensorflows():
 
 
 @pytest.mark.parametrize("saved", RUNS, ids=lambda run: run.name)
-def test_a_saved_run_opens_whole_and_goes_on(saved, tmp_path):
+def test_a_saved_run_opens_whole_and_goes_on(saved, tmp_path, no_xla):
     run = shutil.copytree(saved, tmp_path / "run")
     model = load(run, **({"expert": "numpy:mean"} if saved.name == "dagger" else {}))
     reward = load_reward(run) if (run / "discriminator.npz").exists() else None

@@ -10,17 +10,10 @@ import pytest
 
 from irl_lib import UsageError, WorkerError
 from irl_lib.workers.channel import Channel
-from irl_lib.workers.tasks import Task, Worker
+from irl_lib.workers.tasks import Task
 from irl_lib.workers.transports import InlineTransport, ProcessTransport
 from tests.toys import python, run_script
-
-
-class Doer(Worker):
-    def __init__(self, name=0):
-        self.name = name
-
-    def on_do(self, action):
-        return action(self.name)
+from tests.workers.doer import Doer
 
 
 def do(action):
@@ -185,11 +178,15 @@ import sys, time
 from irl_lib.algos import TRPO
 from irl_lib.policies import LinearVF
 
+class Idle(TRPO):
+    def learn_paths(self, paths):
+        return {{}}
+
 def callback(row):
     print("running", flush=True)
     {action}
 
-algo = TRPO("CartPole-v1", value_function=LinearVF(), n_envs=2, workers=2, timesteps_per_batch=400)
+algo = Idle("CartPole-v1", value_function=LinearVF(), n_envs=2, workers=2, timesteps_per_batch=400)
 algo.learn(10**6, callback, progress=False)
 """
 
@@ -250,8 +247,10 @@ def test_a_worker_of_a_multiprocessing_pool_runs_graphs_that_its_parent_has_comp
 
 def test_workers_start_after_joblib_is_imported(tmp_path):
     pytest.importorskip("joblib")
-    script = "import loky, joblib; from tests.toys import small_trpo; print(small_trpo(workers=1).step()[0])"
-    assert python("-c", script, cwd=tmp_path).stdout == "1\n"
+    script = (
+        "import loky, joblib; from tests.toys import sample, small_trpo; print(len(sample(small_trpo(workers=1), 2)))"
+    )
+    assert python("-c", script, cwd=tmp_path).stdout == "2\n"
 
 
 def test_what_a_worker_has_dropped_is_finalised_at_its_exit(tmp_path):
