@@ -4,6 +4,7 @@ import pathlib
 import signal
 
 import pytest
+import threadpoolctl
 
 # A shell starts background jobs with Ctrl-C ignored, and nohup ignores hang-ups.
 # The tests of interrupts and their children would inherit that.
@@ -19,6 +20,11 @@ def pytest_configure(config):
     # Where Python is told to write no bytecode, each worker process would compile the library anew.
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(str(pathlib.Path(__file__).parent.parent / "irl_lib"), quiet=2)
+
+
+def pytest_collection_finish():
+    # Idle BLAS threads spin, and would take the core on which other tests run.
+    threadpoolctl.threadpool_limits(1, "blas")
 
 
 @pytest.fixture

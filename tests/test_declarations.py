@@ -122,6 +122,6 @@ def test_a_type_checker_sees_the_keywords(tmp_path):
     ]
     imports = "from irl_lib.algos import *; from irl_lib.policies import *; from irl_lib.discriminators import *"
     (tmp_path / "script.py").write_text("\n".join([imports, right, *wrong]))
-    result = python("-m", "mypy", "--follow-imports=silent", tmp_path / "script.py", cwd=ROOT)
+    result = python("-m", "mypy", tmp_path / "script.py", cwd=ROOT)
     lines = [line.split(":")[1] for line in result.stdout.splitlines() if ": error:" in line]
     assert lines == ["3", "4", "5", "6"], result.stdout

@@ -13,6 +13,8 @@ from irl_lib.policies import GatedGaussianMLPPolicy, GaussianMLPPolicy
 from irl_lib.samplers.paths import concatenate
 from tests.toys import SMALL, Point, point_experts, scramble, small_imitator, small_trpo
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 
 def weights(model):
     return np.r_[model.policy.get_param_values(), flatten(model.discriminator.params)]

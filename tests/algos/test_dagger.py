@@ -11,6 +11,8 @@ from irl_lib.cli.main import main
 from irl_lib.envs.spaces import Space
 from tests.toys import ROOT, Point, point_experts, same_future
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 QUICK = dict(steps_per_round=100, clone_rounds=2, clone_learning_rate=0.01, hidden_sizes=16, workers=0)
 
 

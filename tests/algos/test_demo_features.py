@@ -11,6 +11,8 @@ from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.envs.spaces import Space, Spaces
 from tests.toys import POINT, SMALL, Point, point_experts, small_imitator
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 ROWS = np.random.default_rng(0).uniform(-1, 1, (50, 2)).astype(np.float32)
 NESTED = Spaces(Space.of(Dict(arm=Box(0, 9, (2,)), cell=Discrete(2), goal=Box(0, 9, (1,)))), POINT.action, 10)
 

@@ -77,8 +77,12 @@ def test_it_runs_from_the_command_line(name, command, tmp_path, no_pictures):
     small_reward = {"gradient_penalty_weight": 0, "discriminator.hidden_sizes": []}
     settings = {**settings_for(name), "policy.hidden_sizes": [], **(small_reward if command == "imitate" else {})}
     pairs = [f"{key}={json.dumps(value)}" for key, value in settings.items() if key != "algo"]
+    method = ["--method", "gail"] if command == "imitate" else []
     assert (
-        main([command, "Pendulum-v1", "--algo", name, "--steps", "200", "--out", str(tmp_path), "--set", *pairs]) == 0
+        main(
+            [command, "Pendulum-v1", *method, "--algo", name, "--steps", "200", "--out", str(tmp_path), "--set", *pairs]
+        )
+        == 0
     )
     model = load(tmp_path)
     assert type(model.algo) is ALGOS[name] and model.history[-1]["TotalTimesteps"] == 200

@@ -9,6 +9,8 @@ from irl_lib.cli.main import main
 from irl_lib.policies import GaussianMLPPolicy
 from tests.toys import ROOT, SMALL, Point, point_experts, scramble, sized
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 EXPERTS = point_experts()
 STATES = np.random.default_rng(0).normal(size=(20, 2))
 RUN = ROOT / "tests/runs/checkpoints-1/optiongan-trpo"

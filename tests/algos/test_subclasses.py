@@ -12,6 +12,8 @@ from irl_lib.policies import LSTMPolicy
 from irl_lib.samplers.paths import concatenate
 from tests.toys import SMALL, Point, point_experts, same_future, sample, scramble, sized, small_trpo
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 EXPERTS = point_experts()
 
 

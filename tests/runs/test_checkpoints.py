@@ -22,6 +22,8 @@ from irl_lib.samplers.statistics import EpisodeTracker
 from irl_lib.state import restore, snapshot
 from tests.toys import SMALL, Point, point_experts, run_script, same_future, small_imitator, small_trpo
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 
 def rows(folder):
     with open(folder / "progress.csv", newline="") as file:

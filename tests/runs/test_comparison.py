@@ -11,6 +11,8 @@ from irl_lib.runs.comparison import compare, interquartile_mean, summary
 from tests.results.test_pictures import fake_run
 from tests.toys import small_trpo
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 QUICK = "--steps 100 --workers 0 --set timesteps_per_batch=100 n_envs=2 value_function=LinearVF"
 
 

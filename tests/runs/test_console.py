@@ -20,13 +20,15 @@ from irl_lib.workers.process import WorkerProcess
 from tests.runs.test_keeping import Idle, idle
 from tests.toys import ROOT, Point, python, run_script, small_trpo
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 # Without TensorFlow, these programs start in a second.
 CHATTY = """
 import sys, types
 import gymnasium
 from irl_lib.algos import TRPO
 from irl_lib.runs.tensorboard import TensorBoardOutput
-from tests.toys import run_script, Point
+from tests.toys import Point
 
 sys.modules["tensorflow"] = types.SimpleNamespace(compat=types.SimpleNamespace(v1=None))
 TensorBoardOutput.write_row = lambda *_: None

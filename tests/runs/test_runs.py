@@ -12,6 +12,8 @@ from irl_lib.policies import GaussianMLPPolicy
 from irl_lib.runs import files, folder
 from tests.toys import ROOT, Point, python, small_imitator, small_trpo
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
+
 X = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
 
 

@@ -174,9 +174,11 @@ def test_a_worker_outlives_the_thread_that_made_it_but_not_its_parent_even_while
 
 
 RUN = """
-import sys, time
+import sys, types
 from irl_lib.algos import TRPO
 from irl_lib.policies import LinearVF
+
+sys.modules["tensorflow"] = types.SimpleNamespace(compat=types.SimpleNamespace(v1=None))  # it takes seconds
 
 class Idle(TRPO):
     def learn_paths(self, paths):
