@@ -276,3 +276,16 @@ def test_inspect_describes_the_mended_file(tmp_path, capsys):
     summary = json.loads(capsys.readouterr().out)
     assert summary["terminated"] == 12 and 200 < summary["simulator_steps"] < 600
     assert "counted from 1" in summary["warnings"][0]
+
+
+def test_a_collision_is_no_restart():
+    class Walled(Sled):
+        def step(self, action):
+            self.rows[0] = (self.rows[0] + 0.02 * action) * (abs(self.rows[1] + 0.15 * self.rows[0]).max() < 1.5)
+            self.rows[1] += 0.15 * self.rows[0]
+            return np.float32(self.rows.ravel()), 0.0, False, False, {}
+
+    source = EnvSource(lambda: gymnasium.wrappers.TimeLimit(Walled(), 200))
+    pushes = iter(np.repeat([[2, 1], [-2, -1]] * 2, 50, axis=0))
+    found = compare(record_rollouts(source, lambda _: next(pushes), 1), source, Features(None, source.spaces))
+    assert found.notes == [] and len(found.paths) == 1

@@ -48,7 +48,11 @@ def split_at_restarts(path: Path, probe: Probe, spaces: Spaces, view: View) -> l
             is_far = (probe.distances_from_start(before, noise) > 1) & (abs(first - before) > 2 * abs(second - first))
             found.append(rows[is_far.sum(axis=1) > (noise > 0).sum() / 2])
     ends = np.unique(np.concatenate(found)) + 1
-    ends = with_regular_ends(ends[could_start(ends)], steps)
+    ends = ends[could_start(ends)]
+    if len(ends) and steps <= limit + 1:
+        # This may well be one episode, and a collision is sudden too.
+        ends = ends[~probe.could_follow(states(ends - 1), states(ends))]
+    ends = with_regular_ends(ends, steps)
     bounds = [0]
     for end in [*ends.tolist(), steps]:
         # At the time limit a smaller jump will do.

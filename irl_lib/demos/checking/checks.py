@@ -24,7 +24,7 @@ def check_quality(paths: list[Path]) -> list[str]:
     lower, upper = values[:size], values[size:]
     gap, within = upper.mean() - lower.mean(), np.sqrt((size * lower.var() + len(upper) * upper.var()) / count)
     # Any values can be split at some 3.5 deviations, and a few by chance at more.
-    is_apart = gap > (4 + 8 / count) * within and size >= max(count / 10, 2 - by_return)
+    is_apart = gap > (4 + 8 / count) * within and size >= count / 10 and (by_return or 1 < size < count - 1)
     # A cost can double with a harder start alone, so it must treble, unless the poor episodes also last longer.
     is_cost = upper.mean() < 0 and lengths[returns <= lower[-1]].mean() < 1.3 * lengths[returns > lower[-1]].mean()
     if not is_apart or gap < (2 if is_cost else 0.4) * abs(upper.mean()):

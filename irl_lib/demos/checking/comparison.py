@@ -19,6 +19,7 @@ from irl_lib.demos.checking.units import Units, looks_normalised, other_units
 from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.demos.paths import Path, episode_length
 from irl_lib.demos.readers.fields import listing
+from irl_lib.envs.adapter import wrappers
 from irl_lib.envs.source import EnvSource
 from irl_lib.errors import DemonstrationError
 
@@ -139,6 +140,8 @@ class _Comparer:
         probe, sample = self.probe, Sample(paths, self._spaces, self.view)
         if probe is None or sample.tested is None:
             return paths
+        if any(type(layer).__name__ == "NormalizeObservation" for layer in wrappers(probe.env.raw)):
+            return paths  # its units drift with every step
         # Units come first, since a state in other units must never be set.
         relations = Relations(probe)
         if looks_normalised(sample, probe, relations):

@@ -272,7 +272,7 @@ class Search:
         stored = [(-1, 1), (0, 1), (-abs(actions).max(), abs(actions).max()), (least, most)]
         stored = [(a, b) for a, b in stored if a < b and a - 1e-6 <= least and most <= b + 1e-6]
         stored = stored if (high - low).max() < 1e6 else []
-        maps = [((high - low) / (b - a), np.round((low * b - high * a) / (b - a), 9) + 0.0) for a, b in stored]
+        maps = [((high - low) / (b - a), np.round((low * b - high * a) / (b - a), 5) + 0.0) for a, b in stored]
 
         def misfit(each: tuple[Any, Any]) -> float:
             return _misfit(self._errors(base._replace(scale=each[0], offset=each[1])))

@@ -65,6 +65,15 @@ class Probe:
     def could_start(self, states: np.ndarray, noise: Any) -> np.ndarray:
         return (self.distances_from_start(states, noise) <= 1).mean(axis=1) > 0.9
 
+    def could_follow(self, states: np.ndarray, following: np.ndarray) -> np.ndarray:
+        """For each pair, whether it obeys the relations that hold exactly in the simulator. False if there are none."""
+        before, _, after = self.transitions()
+        model, changes = Dynamics(before, after - before), following - states
+        # The usual step is the measure, since a collision may bring a column to a dead stop.
+        holds = abs(changes - model.predict(states, changes)) <= abs(after - before).mean(axis=0) + abs(changes) / 2
+        is_exact = model.errors < 0.05
+        return np.asarray(holds[:, is_exact | np.isinf(model.errors)].all(axis=1) & is_exact.any())
+
     def _play(self, steps: int) -> None:
         row = self._reset()
         for step, action in enumerate(self.random_actions(steps)):
@@ -174,10 +183,12 @@ class Dynamics:
     def _standard(self, inputs: np.ndarray) -> np.ndarray:
         return np.column_stack([np.ones(len(inputs)), (inputs - self._mean) / self._scale])
 
-    def errors_on(self, states: np.ndarray, changes: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+    def predict(self, states: np.ndarray, changes: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
         inputs = self._standard(np.hstack([states, changes if actions is None else actions]))
-        predicted = np.einsum("nct,nct,ct->nc", inputs[:, self._pairs[0]], inputs[:, self._pairs[1]], self._weights)
-        return relative_errors(changes, predicted)
+        return np.einsum("nct,nct,ct->nc", inputs[:, self._pairs[0]], inputs[:, self._pairs[1]], self._weights)
+
+    def errors_on(self, states: np.ndarray, changes: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+        return relative_errors(changes, self.predict(states, changes, actions))
 
 
 def _forward_selection(terms: np.ndarray, target: np.ndarray) -> list[int]:

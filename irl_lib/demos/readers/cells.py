@@ -78,7 +78,7 @@ class Numbers:
         in_lists = name in (self._lists or ()) or _has_lists(cells, self._delimiter)
         if not in_lists and self._has_point:
             with contextlib.suppress(ValueError):  # numbers as a program writes them
-                return np.array(cells, dtype=np.float64)[:, None]
+                return np.fromiter(map(float, cells), np.float64, len(cells))[:, None]
         if not in_lists:  # accountants' negative numbers
             cells = [
                 f"-{cell.strip()[1:-1].strip()}" if "(" in cell and _BRACKETED.fullmatch(cell.strip()) else cell

@@ -280,8 +280,8 @@ def _columns_of_cells(batch: list[_Row], layout: _Layout, reading: Reading) -> t
                     f"{hint if len(row) > width else ' Is it cut off?'}"
                 )
         line_numbers.append(number)
-        rows.append(row[:width])
-    return line_numbers, list(zip(*rows))
+        rows.append(row)
+    return line_numbers, list(zip(*rows))[:width]
 
 
 def _check_commas(cells: Sequence[Sequence[str]], layout: _Layout) -> None:
