@@ -242,3 +242,8 @@ def test_columns_past_the_arrays_width_are_refused(tmp_path, options):
     np.save(tmp_path / "a.npy", walk(10, 8))
     with pytest.raises(DemonstrationError, match=r"there are 8 .*columns.* reaches past them"):
         load_expert_rollouts(tmp_path / "a.npy", episode_length=10, **options)
+
+
+def test_an_unmarked_file_that_no_simulator_can_split_is_still_warned_of(npz):
+    with pytest.warns(UserWarning, match="marks no episode ends"):
+        load_expert_rollouts(npz(obs=np.arange(60) % 7), time_limit=100)

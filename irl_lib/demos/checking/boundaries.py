@@ -45,7 +45,10 @@ def split_at_restarts(path: Path, probe: Probe, spaces: Spaces, view: View) -> l
         rows = rows[could_start(rows + 1)]
         if len(rows):
             before, first, second = (states(np.minimum(rows + ahead, steps - 1)) for ahead in range(3))
-            is_far = (probe.distances_from_start(before, noise) > 1) & (abs(first - before) > 2 * abs(second - first))
+            # The first step after a reset may be violent too, and then the surprise has to tell.
+            is_sudden = motion.surprise(rows) > 4 * np.maximum(motion.surprise(rows - 1), 1)
+            leaps = (abs(first - before) > 2 * abs(second - first)) | is_sudden[:, None]
+            is_far = (probe.distances_from_start(before, noise) > 1) & leaps
             found.append(rows[is_far.sum(axis=1) > (noise > 0).sum() / 2])
     ends = np.unique(np.concatenate(found)) + 1
     ends = ends[could_start(ends)]

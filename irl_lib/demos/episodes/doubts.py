@@ -22,16 +22,18 @@ _SPLIT = "split_at_jumps (--split-at-jumps)"
 def check_split(paths: list[Path], reading: Reading) -> None:
     """Note the signs that `paths` were split in the wrong places. Formats that state their episodes are trusted."""
     doubted = [path for path in paths if path["source"] in reading.marks]
-    # With an environment, the comparison with it will find the restarts in a file that has no marks.
-    if not reading.time_limit:
-        _check_unmarked(doubted, reading)
     if not doubted:
         return
+    # With an environment, the comparison with it finds the restarts of an unmarked file, if it has quantities to go by.
+    leaves = nests.leaves(doubted[0]["observations"])
+    is_compared = bool(reading.time_limit) and any(leaf.dtype.kind == "f" and leaf.ndim < 3 for leaf in leaves)
+    if not is_compared:
+        _check_unmarked(doubted, reading)
     _drop_resets_at_the_end(doubted, reading)
     sample = _sample(doubted)
     rows = _Rows(sample)
     if not _check_one_step_episodes(doubted, reading) and not _check_interleaving(rows, reading):
-        _check_jumps(rows, reading)
+        _check_jumps(rows, reading, is_compared)
     _check_tails(sample, reading)
 
 
@@ -132,7 +134,7 @@ def _check_interleaving(rows: _Rows, reading: Reading) -> bool:
     return True
 
 
-def _check_jumps(rows: _Rows, reading: Reading) -> None:
+def _check_jumps(rows: _Rows, reading: Reading, is_compared: bool) -> None:
     sources = [path["source"] for path in rows.paths]
     ends = rows.starts[1:][[one == other for one, other in zip(sources, sources[1:])]] - 1
     ends = ends[ends < rows.motion.changes - 1]  # so that a row follows the one after each
@@ -161,7 +163,7 @@ def _check_jumps(rows: _Rows, reading: Reading) -> None:
         )
     if len(rows.jumps):
         source, place = rows.place(rows.jumps[0])
-        if reading.time_limit and reading.marks[source] is None:
+        if is_compared and reading.marks[source] is None:
             return
         times = "once" if len(rows.jumps) == 1 else f"{len(rows.jumps):,} times, first"
         reading.note(
