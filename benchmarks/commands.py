@@ -30,10 +30,11 @@ from irl_lib.demos import record_rollouts, save_rollouts
 ENV, EPISODE = "MountainCarContinuous-v0", 200
 TENSORFLOW = "import tensorflow, gymnasium, matplotlib.figure\n"
 STEPS = f"""import gymnasium, numpy
-env, action = gymnasium.make("{ENV}"), numpy.zeros(1, "float32")
+env = gymnasium.make("{ENV}")
+a, b, c = (numpy.full(shape, 0.01, "float32") for shape in ((2, 64), (64, 64), (64, 1)))
 for step in range({{}}):
-    step % {EPISODE} or env.reset()
-    env.step(action)
+    seen = seen if step % {EPISODE} else env.reset()[0]
+    seen = env.step(numpy.tanh(numpy.tanh(seen @ a + 1) @ b + 1) @ c)[0]
 """
 READ = "import numpy; dict(numpy.load({!r}))\n"
 DRAW = """import matplotlib.figure, numpy
@@ -109,6 +110,11 @@ def commands(at: Inputs) -> dict[str, tuple[str, Callable[[], tuple[str, str]]]]
     def on_demos(arguments: str, floor: str = TENSORFLOW + STEPS.format(2000)) -> tuple[str, str]:
         return arguments, floor + READ.format(at.demos())
 
+    def compare() -> tuple[str, str]:
+        runs = at.logs("many", 2 * at.scale, 100)
+        reading = "".join(READ.format(f"{runs}/seed-{seed}/policy.npz") for seed in range(2 * at.scale))
+        return f"compare {runs} --episodes 1", stepping + reading
+
     episodes, stepping = f"--episodes {2 * at.scale}", STEPS.format(2 * at.scale * EPISODE)
     shown = "20 demonstrations"
     return {
@@ -126,7 +132,7 @@ def commands(at: Inputs) -> dict[str, tuple[str, Callable[[], tuple[str, str]]]]
         ),
         "eval": ("2 episodes", lambda: (f"eval {at.run()} {episodes}", stepping)),
         "record": ("2 episodes", lambda: (f"record {at.run()} {episodes} --out {at.new()}.npz", stepping)),
-        "compare": ("2 runs", lambda: (f"compare {at.logs('many', 2 * at.scale, 100)} --episodes 1", stepping)),
+        "compare": ("2 runs", compare),
         "plot": ("10,000 rows", plot),
         "export": (
             "64 × 64 units",
@@ -155,11 +161,15 @@ def calls(at: Inputs) -> dict[str, tuple[str, Callable[[], tuple[Callable[[], An
     def reward() -> tuple[Any, Any]:
         return functools.partial(irl_lib.load_reward(at.run()), rows, None, rows), network(np.hstack([rows, rows]))
 
-    export, wide = functools.partial(irl_lib.export, out=f"{at.new()}.onnx"), "64 × 64 units"
+    def export() -> tuple[Any, Any]:
+        run, out = at.run(wide=True), at.new()
+        return lambda: irl_lib.export(run, f"{out}.onnx"), lambda: np.savez(out, **np.load(f"{run}/policy.npz"))
+
+    wide = "64 × 64 units"
     return {
         "load_policy": (wide, lambda: reading(irl_lib.load_policy, at.run(wide=True), "/policy.npz")),
         "load_reward": (wide, lambda: reading(irl_lib.load_reward, at.run(wide=True), "/discriminator.npz")),
-        "export()": (wide, lambda: reading(export, at.run(wide=True), "/policy.npz")),
+        "export()": (wide, export),
         "load_expert_rollouts": ("20 demonstrations", lambda: reading(irl_lib.load_expert_rollouts, at.demos())),
         "act": ("1 observation", act),
         "reward()": ("1 transition", reward),
@@ -212,7 +222,9 @@ def main() -> None:
     for case in cases:
         rows = sorted((row for row in read_results(args.results) if row["case"] == case), key=lambda row: row["scale"])
         if len(rows) == 2:
-            print_row(f"`{case}`", rows[0]["small"], *(readable(row[key]) for row in rows for key in ("seconds", "floor")))
+            print_row(
+                f"`{case}`", rows[0]["small"], *(readable(row[key]) for row in rows for key in ("seconds", "floor"))
+            )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Any, Callable
 
 import numpy as np
@@ -76,11 +77,13 @@ def _episode(env: Env, act: Callable[[Any], Any], seed: int | None, index: int) 
     rewards: list[float] = []
     terminated = truncated = False
     while not (terminated or truncated):
-        action = _checked(act(observation), env.spaces.action, f"episode {index}, step {len(rewards)}")
+        action = act(observation)
+        if not _is_ready(action, env.spaces.action):
+            action = _checked(action, env.spaces.action, f"episode {index}, step {len(rewards)}")
         actions.append(action.copy())
         observation, reward, terminated, truncated = env.step(action)
         space.flatten_one(observation)
-        observations.append(copy.deepcopy(observation))
+        observations.append(observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation))
         rewards.append(reward)
     return {
         "observations": nests.map_leaves(_single_precision, space.stack(observations)),
@@ -89,6 +92,14 @@ def _episode(env: Env, act: Callable[[Any], Any], seed: int | None, index: int) 
         "terminated": bool(terminated),
         "truncated": bool(truncated),
     }
+
+
+def _is_ready(action: Any, space: Space) -> bool:
+    """Whether it is a value of the space as it stands, as a policy's vector of actions is."""
+    if type(action) is not np.ndarray or action.dtype != space.dtype or action.shape != space.shape or action.ndim != 1:
+        return False
+    entries = zip(space.low.tolist(), action.tolist(), space.high.tolist())
+    return all(low <= value <= high and math.isfinite(value) for low, value, high in entries)
 
 
 def _checked(action: Any, space: Space, where: str) -> np.ndarray:

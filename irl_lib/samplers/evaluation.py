@@ -18,6 +18,9 @@ from irl_lib.policies.base import Policy
 #: An episode's return, its length, and whether it succeeded.
 Outcome = Tuple[float, int, Optional[bool]]
 
+# From so many episodes on, one forward pass for several environments saves more than making them costs.
+_MANY_EPISODES, _EPISODES_PER_COPY, _MOST_COPIES = 32, 8, 16
+
 
 def check_same_spaces(policy: Policy, source: EnvSource) -> None:
     """Refuse an environment that the policy cannot act in."""
@@ -70,6 +73,8 @@ def evaluate_policy(
     else:
         policy = Predictor(policy, source.spaces)
     run = _vector_episodes if source.is_vector else _episodes
+    if deterministic and episodes >= _MANY_EPISODES and source.id and run is _episodes and isinstance(policy, Policy):
+        run = _side_by_side
     returns, lengths, successes = zip(*run(policy, source, episodes, seed, deterministic))
     reports_success = any(success is not None for success in successes)
     return {
@@ -86,6 +91,38 @@ def _episodes(policy: Any, source: EnvSource, episodes: int, seed: int, determin
         for episode in range(episodes):
             total = sum(reward for reward, _ in episode_steps(policy, env, seed + episode, deterministic))
             yield total, env.timestep, env.success
+
+
+def _side_by_side(policy: Any, source: EnvSource, episodes: int, seed: int, deterministic: bool) -> Iterator[Outcome]:
+    """The same noiseless episodes as `_episodes`, in several copies of the environment at once."""
+    spaces, outcomes = source.spaces, {}
+    with contextlib.ExitStack() as stack:
+        copies = min(episodes // _EPISODES_PER_COPY, _MOST_COPIES)
+        envs = [stack.enter_context(contextlib.closing(source.make())) for _ in range(copies)]
+        # Each copy's environment, episode, observation and return so far.
+        running: list[list[Any]] = [[env, index, env.reset(seed + index), 0] for index, env in enumerate(envs)]
+        memory, started = np.zeros((copies, policy.memory_size), np.float32), copies
+        while running:
+            rows = np.array([spaces.observation.flatten_one(observation) for _, _, observation, _ in running])
+            actions, _, memory = policy.step(rows, memory, None)
+            if not np.isfinite(actions).all():
+                raise FloatingPointError("The policy gave a NaN action for an observation.")
+            done = []
+            for row, action in enumerate(spaces.action.clip(actions)):
+                env, episode, _, total = running[row]
+                observation, reward, terminated, truncated = env.step(action)
+                running[row][2:] = observation, total + env.reported(reward)
+                if terminated or truncated:
+                    outcomes[episode] = running[row][3], env.timestep, env.success
+                    if started < episodes:
+                        running[row][1:], memory[row] = (started, env.reset(seed + started), 0), 0
+                        started += 1
+                    else:
+                        done.append(row)
+            if done:
+                running = [copy for row, copy in enumerate(running) if row not in done]
+                memory = np.delete(memory, done, axis=0)
+    return (outcomes[episode] for episode in range(episodes))
 
 
 def _vector_episodes(

@@ -6,7 +6,7 @@ import pytest
 from irl_lib import UsageError
 from irl_lib.discriminators import OptionatedMLPDiscriminator
 from irl_lib.envs.source import EnvSource
-from irl_lib.policies import GatedGaussianMLPPolicy, ValueFunction
+from irl_lib.policies import GatedGaussianMLPPolicy, LSTMPolicy, ValueFunction
 from irl_lib.samplers import evaluate_policy
 from irl_lib.samplers.paths import add_advantages, concatenate
 from irl_lib.samplers.pool import SamplerPool
@@ -169,3 +169,13 @@ def test_evaluation_is_noiseless_from_consecutive_seeds():
     noisy = evaluate_policy(policy, Point, 2, seed=5, deterministic=False)
     assert noisy == evaluate_policy(policy, Point, 2, seed=5, deterministic=False)
     assert noisy["mean_return"] != pytest.approx(expected["mean_return"], rel=0.01)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_many_episodes_side_by_side_give_what_they_give_one_by_one(env):
+    source = EnvSource(env, max_pathlength=12)
+    policy = scramble(sized(LSTMPolicy(n_lstm=4), source.spaces))
+    alone = [evaluate_policy(policy, source, 1, seed)["mean_return"] for seed in range(3, 38)]
+    together = evaluate_policy(policy, source, 35, 3)
+    assert (together["mean_return"], together["std_return"]) == pytest.approx((np.mean(alone), np.std(alone)), rel=1e-6)
+    assert np.std(alone) > 0

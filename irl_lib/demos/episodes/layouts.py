@@ -11,6 +11,7 @@ from irl_lib.demos import nests
 from irl_lib.demos.episodes import records
 from irl_lib.demos.episodes.axes import split_axes
 from irl_lib.demos.episodes.blocks import split_block
+from irl_lib.demos.episodes.complete import as_complete_paths
 from irl_lib.demos.episodes.padding import drop_blank_episodes
 from irl_lib.demos.limits import LimitError, check_depth, check_size
 from irl_lib.demos.paths import Path, naming
@@ -39,6 +40,10 @@ def find_paths(tree: Any, reading: Reading) -> list[Path]:
         if len(sources) != 1:
             raise UnknownLayout(f"fields (--fields) puts the episodes under {reading.choice.root!r}, which is no key.")
         tree = sources[0].read(tree)
+    if isinstance(tree, Episodes) and isinstance(tree.items, list) and not reading.choice.given:
+        complete = as_complete_paths(tree.items)
+        if complete:
+            return [{**path, "source": reading.source} for path in complete]
     paths: list[Path] = []
     nbytes = 0
     for found in _blocks(tree, reading, whole=False, depth=0):
@@ -76,20 +81,24 @@ def check_paths(paths: Any, need_actions: bool = True) -> list[Path]:
         source = str(path.get("source", "demonstrations")) if isinstance(path, Mapping) else "demonstrations"
         reading.source = source
         with naming(source):
-            (block,) = split_axes(_exact_block(path, reading), reading)
-            try:
-                # Even unused actions show whether the last observation is the final one.
-                found = split_block(block, counts.get(source, 0), reading)
-            except DemonstrationError:
-                if need_actions or block.pop("actions", None) is None:
-                    raise
-                found = split_block(block, counts.get(source, 0), reading)
+            found = as_complete_paths([path]) or _split_path(path, counts.get(source, 0), reading, need_actions)
         counts[source] = counts.get(source, 0) + len(found)
         checked += [{**piece, "source": source} for piece in found]
     if not checked:
         raise DemonstrationError("The demonstrations hold no steps.")
     reading.warn()
     return checked
+
+
+def _split_path(path: Any, number: int, reading: Reading, need_actions: bool) -> list[Path]:
+    (block,) = split_axes(_exact_block(path, reading), reading)
+    try:
+        # Even unused actions show whether the last observation is the final one.
+        return split_block(block, number, reading)
+    except DemonstrationError:
+        if need_actions or block.pop("actions", None) is None:
+            raise
+        return split_block(block, number, reading)
 
 
 def _exact_block(episode: Any, reading: Reading) -> Block:
