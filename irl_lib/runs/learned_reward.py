@@ -131,6 +131,8 @@ class LearnedReward:
 
 
 def _in_parts(score: Callable[..., np.ndarray], rows: Arrays) -> np.ndarray:
+    if len(rows["observations"]) <= _ROWS_AT_ONCE:
+        return np.array(score(**rows), np.float64)
     parts = [
         score(**{name: values[start : start + _ROWS_AT_ONCE] for name, values in rows.items()})
         for start in range(0, len(rows["observations"]), _ROWS_AT_ONCE)
@@ -157,8 +159,11 @@ def _batch(space: Space, values: Any) -> tuple[Any, bool]:
 
 def _rows(space: Space, values: Any, name: str) -> tuple[np.ndarray, bool]:
     try:
-        batch, single = _batch(space, values)
-        rows = space.flatten(batch)
+        if space.kind == "Box" and type(values) is np.ndarray and (values.shape, values.dtype) == (space.shape, "f"):
+            rows, single = values.reshape(1, -1).copy(), True  # as a wrapped environment gives it at each step
+        else:
+            batch, single = _batch(space, values)
+            rows = space.flatten(batch)
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise UsageError(f"{name} is neither one value of {space} nor a batch of them: {error}.") from error
     if not (len(rows) and np.isfinite(rows).all()):
