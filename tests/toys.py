@@ -125,8 +125,12 @@ def python(*arguments, cwd=None, start=False):
     return subprocess.run(command, timeout=600, **options)
 
 
-def run_script(source, folder):
-    (folder / "script.py").write_text(textwrap.dedent(source), encoding="utf-8")
+# It lets TensorFlow start without Keras, in half the time. For scripts that do not test how a process is treated.
+QUICK_START = "from irl_lib.process import claim_process; claim_process()\n"
+
+
+def run_script(source, folder, start=""):
+    (folder / "script.py").write_text(start + textwrap.dedent(source), encoding="utf-8")
     result = python("script.py", cwd=folder)
     assert result.returncode == 0, result.stderr
     return result

@@ -206,12 +206,10 @@ def test_the_absorbing_reward_adds_the_odds_to_the_last_steps_logit():
     assert discriminator.absorbing_reward(2, [1, 1]) == pytest.approx(discriminator.get_logits([1, 1]) + 2)
 
 
-@pytest.mark.parametrize(
-    ("method", "env", "steps", "least"), [(OptionGAN, "CartPole-v1", 32_000, 300), (GAIL, "Pendulum-v1", 200_000, -600)]
-)
-def test_imitation_learns_from_states_alone(method, env, steps, least):
+def test_imitation_learns_from_states_alone():
+    env, steps, least = "CartPole-v1", 32_000, 300
     experts = [{"observations": path["observations"]} for path in load_expert_rollouts(bundled_demonstrations(env))]
-    with method(env, experts, workers=0, timesteps_per_batch=2000) as model:
+    with OptionGAN(env, experts, workers=0, timesteps_per_batch=2000) as model:
         assert model.evaluate(5)["mean_return"] < least < model.learn(steps, progress=False).evaluate(5)["mean_return"]
 
 

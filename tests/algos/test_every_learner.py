@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+from examples.custom_method import NearestState
 from irl_lib import UsageError, load, load_policy
 from irl_lib.algos import ALGOS, GAIL, OptionGAN
 from irl_lib.algos.core.assembly import Assembly
@@ -139,6 +140,6 @@ def test_a_subclass_cannot_reach_the_environments_reward_in_imitation(name):
             seen.extend(key for path in paths for key in path)
             return super().make_batch(paths)
 
-    with GAIL(Point, point_experts(), **{**settings_for(name), "algo": Watching}) as model:
+    with GAIL(Point, point_experts(), discriminator=NearestState, **{**settings_for(name), "algo": Watching}) as model:
         model.step()
     assert "rewards" in seen and "true_rewards" not in seen

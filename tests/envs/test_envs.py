@@ -73,6 +73,7 @@ def test_the_manuals_table_of_spaces_is_true(kind, tmp_path):
     recorded = record_rollouts(Noise, lambda seen: expert.policy.act(seen)[0], 3, env_kwargs=world, max_pathlength=7)
     save_rollouts(tmp_path / "demos.npz", recorded)
     settings.update(inputs="state_action_next", gradient_penalty_weight=0, value_function="LinearVF")
+    settings.update(policy=dict(hidden_sizes=3), discriminator=dict(hidden_sizes=3, gate_hidden_sizes=2, compile=False))
     model = OptionGAN(Noise, load_expert_rollouts(tmp_path / "demos.npz"), **settings)
     model.learn(1, progress=False).save(tmp_path)
     assert expert.history[0]["KLDifference"] > 0 < model.history[0]["KLDifference"]

@@ -87,7 +87,9 @@ def test_a_trainer_of_ones_own_parts_goes_on_after_rebuild_net_with_its_demonstr
 
     experts = [{**path, "source": f"=file {index // 3}"} for index, path in enumerate(point_experts())]
     algo = Counting(Point, GatedGaussianMLPPolicy(hidden_sizes=4), MLPValueFunction(hidden_sizes=4), **SMALL)
-    trainer = AdversarialTrainer(algo, OptionatedMLPDiscriminator(hidden_sizes=4, gate_hidden_sizes=3), experts)
+    trainer = AdversarialTrainer(
+        algo, OptionatedMLPDiscriminator(hidden_sizes=4, gate_hidden_sizes=3, gradient_penalty_weight=0), experts
+    )
     trainer.step()
     trainer.rebuild_net(1, stop_old_option_gradients=True)
     trainer.save(tmp_path)

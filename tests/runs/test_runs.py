@@ -10,7 +10,7 @@ from irl_lib.discriminators import Discriminator
 from irl_lib.nn import tensorflow
 from irl_lib.policies import GaussianMLPPolicy
 from irl_lib.runs import files, folder
-from tests.toys import ROOT, Point, python, small_imitator, small_trpo
+from tests.toys import QUICK_START, ROOT, Point, python, small_imitator, small_trpo
 
 pytestmark = pytest.mark.usefixtures("no_pictures", "no_xla")
 
@@ -64,7 +64,7 @@ output = TensorBoardOutput(pathlib.Path({str(tmp_path)!r}))
 output.write_row(dict(TotalTimesteps=7))
 print("tensorflow" in sys.modules)
 output.close()"""
-    assert python("-c", script).stdout == "False\n"
+    assert python("-c", QUICK_START + script).stdout == "False\n"
     (events,) = tmp_path.glob("events.out.tfevents.*")
     assert [event.step for event in tensorflow().train.summary_iterator(str(events))] == [0, 7]
 

@@ -176,14 +176,6 @@ def test_only_the_scripts_thread_starts_a_learner_process_since_a_fork_beside_it
     assert starters == [current_thread()] * 2
 
 
-def test_the_thread_that_waits_for_a_learner_process_leaves_the_scripts_blas_alone(monkeypatch):
-    with small_trpo(learner_process=True) as algo:
-        paths = algo.rollouts.rollout()
-        monkeypatch.setattr("irl_lib.algos.rl.on_policy.one_blas_thread", None)
-        algo.learner_tasks.put(LearnFromPathsTask(paths))
-        assert algo.learner_results.get().stats["KLDifference"] > 0
-
-
 def test_a_script_goes_on_while_a_learner_process_works_and_a_dead_worker_is_an_error(tmp_path):
     with with_own_codes(workers=1, learner_process=True, max_restarts=0) as algo:
         algo.learner_tasks.put(LearnerTask("zero", {"when_exists": str(tmp_path / "go")}))

@@ -12,7 +12,7 @@ from irl_lib import UsageError, WorkerError
 from irl_lib.workers.channel import Channel
 from irl_lib.workers.tasks import Task
 from irl_lib.workers.transports import InlineTransport, ProcessTransport
-from tests.toys import python, run_script
+from tests.toys import QUICK_START, python, run_script
 from tests.workers.doer import Doer
 
 
@@ -223,7 +223,7 @@ def test_a_model_runs_inline_in_a_worker_of_a_multiprocessing_pool(tmp_path):
         with multiprocessing.get_context("fork").Pool(1) as pool:
             print(pool.map(train, [0]))
     """
-    assert run_script(source, tmp_path).stdout == "[1]\n"
+    assert run_script(source, tmp_path, QUICK_START).stdout == "[1]\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
@@ -244,7 +244,7 @@ def test_a_worker_of_a_multiprocessing_pool_runs_graphs_that_its_parent_has_comp
         with multiprocessing.get_context("fork").Pool(1) as pool:
             print(pool.map_async(run, [2, 3]).get(300))
     """
-    assert run_script(source, tmp_path).stdout == "[[8, 8], [27, 27]]\n"
+    assert run_script(source, tmp_path, QUICK_START).stdout == "[[8, 8], [27, 27]]\n"
 
 
 def test_workers_start_after_joblib_is_imported(tmp_path):
