@@ -1,9 +1,10 @@
-"""What TensorFlow's C++ libraries write to standard error, kept for debug.log."""
+"""What TensorFlow writes to standard error, kept for debug.log."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import logging
 import os
 import re
 import tempfile
@@ -27,6 +28,13 @@ def _is_wanted() -> bool:
     return os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
 
 
+def _keep_warning(record: logging.LogRecord) -> bool:
+    """TensorFlow 1.15 warns in Python of deprecated calls in its own code."""
+    if record.levelno < logging.ERROR:
+        _lines.append(record.getMessage())
+    return record.levelno >= logging.ERROR
+
+
 @contextlib.contextmanager
 def kept_for_the_log(everything: bool = False) -> Iterator[None]:
     """Keep what TensorFlow writes to descriptor 2 in this block. Other lines follow it, unless `everything` is kept."""
@@ -35,6 +43,8 @@ def kept_for_the_log(everything: bool = False) -> Iterator[None]:
         return
     with contextlib.ExitStack() as stack:
         stack.callback(_redirecting.release)
+        logging.getLogger("tensorflow").addFilter(_keep_warning)
+        stack.callback(logging.getLogger("tensorflow").removeFilter, _keep_warning)
         open_missing_streams()
         capture, original = stack.enter_context(tempfile.TemporaryFile()), os.dup(2)
         stack.callback(os.close, original)

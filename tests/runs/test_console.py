@@ -252,4 +252,4 @@ def test_tensorflows_lines_go_to_the_debug_log_and_the_users_to_the_terminal(tmp
         model.learn(1, progress=False).save("run")
     """
     assert run_script(script, tmp_path).stderr == "mine\n"
-    assert "XLA" in (tmp_path / "run" / "debug.log").read_text()
+    assert ("XLA" if sys.version_info >= (3, 8) else "deprecated") in (tmp_path / "run" / "debug.log").read_text()
