@@ -9,6 +9,8 @@ ROWS = [
     ["__init__", "algos.__init__"],
     ["algos.imitation"],
     ["algos.rewards"],
+    ["algos.pretraining"],
+    ["algos.selection"],
     ["algos.rl"],
     ["algos.core"],
     ["runs"],

@@ -5,7 +5,6 @@ from irl_lib.algos.core.learner import Learner
 from irl_lib.algos.imitation.adversarial import AdversarialTrainer
 from irl_lib.algos.imitation.bc import BC
 from irl_lib.algos.imitation.bco import BCO
-from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.curiosity import Curiosity, CuriosityTrainer
 from irl_lib.algos.imitation.dagger import DAgger
 from irl_lib.algos.imitation.density import Density
@@ -15,6 +14,7 @@ from irl_lib.algos.imitation.iq_learn import IQLearn
 from irl_lib.algos.imitation.mce import MCEIRL
 from irl_lib.algos.imitation.methods import AIRL, GAIL, BayesianGAIL, Method, OptionGAN
 from irl_lib.algos.imitation.sqil import SQIL
+from irl_lib.algos.pretraining.cloning import Cloner
 from irl_lib.algos.rewards.fixed_reward import FixedReward
 from irl_lib.algos.rewards.preferences import Preferences
 from irl_lib.algos.rl.a3c import A3C

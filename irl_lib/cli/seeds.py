@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
         if not args.out:
             with contextlib.suppress(OSError):
                 os.rmdir(out)  # only if no run began
-    print(f"To compare the runs: irl-lib compare {shlex.quote(out)}")
+    training.say(f"To compare the runs: irl-lib compare {shlex.quote(out)}", args)
 
 
 def _was_begun_by(command: dict[str, Any], folder: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import re
 import shlex
@@ -15,7 +16,7 @@ from irl_lib.cli.values import parse_pairs, whole_number
 from irl_lib.errors import UsageError
 
 DEFAULT_STEPS = 400_000
-CURIOSITY, FIXED_REWARD, HEAD_START = "curiosity", "fixed-reward", "HeadStartOptionGAN"
+AUTO, CURIOSITY, FIXED_REWARD = "auto", "curiosity", "fixed-reward"
 PREFER = "prefer"
 #: The methods of `irl-lib train`, and the flag that picks each.
 _TRAIN_FLAGS = {CURIOSITY: "--curiosity", FIXED_REWARD: "--reward RUN"}
@@ -53,13 +54,14 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--demos", nargs="+", metavar="PATH", help="demonstrations (default: the bundled ones)")
     parser.add_argument(
         "--method",
-        help="optiongan, gail, bgail, airl, mce, density, bc, bco, sqil, iq, dagger, or an imported subclass "
-        "(default: optiongan with a head start)",
+        help="auto (the default), optiongan, gail, bgail, airl, mce, density, bc, bco, sqil, iq, dagger, "
+        "or an imported subclass",
     )
     parser.add_argument("--ignore-actions", action="store_true", help="do not use the demonstrations' own actions")
     parser.add_argument("--no-resets", action="store_true", help="never put the simulator into a demonstrated state")
     add_common(parser, f"until it is done, or with most methods {DEFAULT_STEPS:,}")
     parser.add_argument("--expert", metavar="EXPERT", help="whom dagger asks: a run, or module:function")
+    parser.add_argument("--json", action="store_true", help="print the verdict and its checks as JSON")
     add_demo_options(parser)
 
 
@@ -69,8 +71,8 @@ def run(args: argparse.Namespace, **more_notes: Any) -> None:
     from irl_lib.settings import count, from_file
 
     config = read_config(args.config) if args.config else {}
+    method = _method(args, config.get("method"))
     if args.help_settings:
-        method = HEAD_START if _has_head_start(args, config) else _method(args, config.get("method"))
         print(_settings_help(method, args.algo))
         return
     only_data = args.command == "imitate" and not args.env
@@ -79,7 +81,6 @@ def run(args: argparse.Namespace, **more_notes: Any) -> None:
         raise UsageError("Cloning with no environment needs --demos PATH, and takes no --env-kwargs.")
     if not (args.env or config or only_data):
         raise UsageError(f"Name an environment, as in: irl-lib {args.command} CartPole-v1")
-    method = _method(args, config.get("method"))
     if config and config.get("method") != method:
         commands: dict[str | None, str] = {name: f"train {flag}" for name, flag in _TRAIN_FLAGS.items()}
         commands.update({None: "train", PREFER: PREFER})
@@ -103,27 +104,17 @@ def run(args: argparse.Namespace, **more_notes: Any) -> None:
         settings["expert"] = args.expert
     experts = _load_experts(args, config, env, env_kwargs, notes) if _has_demos(args, config, settings) else None
     reward = _saved_reward(args, config, method, notes) if args.command == "train" else {}
-    maker = HEAD_START if _has_head_start(args, config) else method
-    if maker == HEAD_START:
-        settings.update({"resets": False} if args.no_resets else {})
-        settings.update({"ignore_actions": True} if notes.get("ignore_actions") else {})
+    if getattr(args, "no_resets", False):
+        settings["resets"] = False
+    if method == AUTO and notes.get("ignore_actions"):
+        settings["ignore_actions"] = True
     with from_file(config.get("settings", {})):
-        model = _make(maker, env, experts, settings, env_kwargs=env_kwargs, preset=args.preset, **reward)
+        model = _make(method, env, experts, settings, env_kwargs=env_kwargs, preset=args.preset, **reward)
     if not notes["steps"] and not model.step_limit():
         notes["steps"] = PAPER_STEPS if args.preset else DEFAULT_STEPS
     model.notes.update(notes, **more_notes)
     name = re.sub(r"[^\w.-]", "-", f"{env or 'demos'}-{method or args.algo or 'trpo'}")
-    _learn(model, notes["steps"], args.out or claim_numbered(os.path.join("runs", name)))
-
-
-def _has_head_start(args: argparse.Namespace, config: dict[str, Any]) -> bool:
-    """A named method, the paper's preset and a warm start are each that algorithm and nothing more."""
-    if args.command != "imitate" or (config and not config.get("head_start")):
-        return False
-    if config and args.method:
-        raise UsageError(f"{args.config} holds the settings of 'irl-lib imitate' with no --method, so leave that out.")
-    changes = _changes(args)
-    return not (args.method or args.preset or changes.get("warm_start") or changes.get("trainer.warm_start"))
+    _learn(model, notes["steps"], args.out or claim_numbered(os.path.join("runs", name)), args)
 
 
 def _has_demos(args: argparse.Namespace, config: dict[str, Any], settings: dict[str, Any]) -> bool:
@@ -185,11 +176,13 @@ def _method(args: argparse.Namespace, saved: str | None) -> str | None:
     if args.method in _TRAIN_FLAGS:
         command = f"irl-lib train {_TRAIN_FLAGS[args.method]}"
         raise UsageError(f"{args.method.capitalize()} learns from no demonstrations. Use: {command}")
-    return (
-        (args.method and _method_class(args.method).own_name())
-        or (saved if saved not in (*_TRAIN_FLAGS, PREFER) else None)
-        or "optiongan"
-    )
+    if args.method:
+        return _method_class(args.method).own_name()
+    if saved and saved not in (*_TRAIN_FLAGS, PREFER):
+        return saved
+    # The paper's preset and a warm start are each that algorithm and nothing more.
+    changes = _changes(args)
+    return "optiongan" if args.preset or changes.get("warm_start") or changes.get("trainer.warm_start") else AUTO
 
 
 def _merged(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -245,6 +238,7 @@ def add_resume_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=whole_number, metavar="W", help="sampler processes (default: as before)")
     add("--env", help="the run's environment, if a script made it: an id, or module:function")
     add("--set", nargs="+", action="append", default=[], metavar="KEY=VALUE", help="such as eval_every=20000")
+    add("--json", action="store_true", help="print an imitation run's verdict and its checks as JSON")
 
 
 def resume(args: argparse.Namespace, skip_finished: bool = False) -> None:
@@ -257,30 +251,34 @@ def resume(args: argparse.Namespace, skip_finished: bool = False) -> None:
     if args.workers is not None:
         changes["workers"] = args.workers
     model = load(args.run, args.env, env_kwargs=args.env_kwargs, **changes)
+    if getattr(args, "json", False) and not hasattr(model, "result"):
+        raise UsageError(f"--json prints a verdict, and {args.run} has no demonstrations to give one against.")
     done = model.algo.total_timesteps
     plan, limit = model.algo.plan, model.step_limit()
     if args.steps is None and limit and (plan[1] - plan[0] == limit if plan else not model.notes.get("steps")):
         if not model.is_finished():
-            _learn(model, None, args.run)
+            _learn(model, None, args.run, args)
             return
     else:
         steps = max([model.notes.get("steps") or 0, *model.algo.plan]) if args.steps is None else args.steps
         model.notes["steps"] = max(steps, done)
         if steps > done:
-            _learn(model, steps - done, args.run)
+            _learn(model, steps - done, args.run, args)
             return
     if skip_finished:
         model.close()
         print(f"{args.run} is finished.", file=sys.stderr)
+        _print_result(model, args)
         return
     # A run that was killed after its last checkpoint may lack the files that follow it.
     with model:
         model.log_to(args.run)
         model.save(args.run)
-    print(f"{args.run} already has {done:,} steps. To go on, give --steps with a larger total.")
+    say(f"{args.run} already has {done:,} steps. To go on, give --steps with a larger total.", args)
+    _print_result(model, args)
 
 
-def _learn(model: Any, steps: int | None, out: str) -> None:
+def _learn(model: Any, steps: int | None, out: str, args: argparse.Namespace) -> None:
     from irl_lib.runs.folder import discard_logs
 
     with model:
@@ -293,4 +291,15 @@ def _learn(model: Any, steps: int | None, out: str) -> None:
             raise
         finally:
             if model.saved_timesteps:
-                print(f"Saved the policy after {model.saved_timesteps:,} steps in {out}")
+                say(f"Saved the policy after {model.saved_timesteps:,} steps in {out}", args)
+    _print_result(model, args)
+
+
+def say(line: str, args: argparse.Namespace) -> None:
+    """Print a line. With --json, standard output is kept for the JSON."""
+    print(line, file=sys.stderr if getattr(args, "json", False) else sys.stdout)
+
+
+def _print_result(model: Any, args: argparse.Namespace) -> None:
+    if getattr(args, "json", False):
+        print(json.dumps(model.result))

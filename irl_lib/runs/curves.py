@@ -43,8 +43,8 @@ class Run(NamedTuple):
 
     @property
     def method(self) -> str | None:
-        """The name of the imitation method. Earlier versions stored `auto` as OptionGAN with a head start."""
-        return "auto" if self.config.get("head_start") else self.config.get("method")
+        """The name of the imitation method."""
+        return self.config.get("method")
 
     @property
     def expert_return(self) -> float | None:

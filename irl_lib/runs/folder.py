@@ -31,6 +31,7 @@ from irl_lib.runs.files import (
     writing,
 )
 from irl_lib.runs.marks import is_ours
+from irl_lib.runs.migration import migrate_config
 from irl_lib.runs.tensorboard import EVENTS_SUFFIX, TensorBoardOutput
 from irl_lib.settings import from_file
 from irl_lib.trust import import_advice, refuse_code_names
@@ -187,7 +188,7 @@ def read_config(run: PathLike) -> dict[str, Any]:
     """Read a run's config.json."""
     with reading(run, CONFIG) as path:
         config = from_json(path.read_text(encoding="utf-8-sig"), path)
-        return {**config, "settings": dict(config["settings"])}
+        return migrate_config({**config, "settings": dict(config["settings"])})
 
 
 def environment_of(

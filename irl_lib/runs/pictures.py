@@ -80,6 +80,8 @@ def _read(source: Any, metrics: Sequence[str]) -> Run:
 def _option_panels(source: Any, run: Run) -> list[plots.Panel]:
     folder = source if isinstance(source, pathlib.Path) else None
     settings = run.config["settings"]
+    if run.method == "auto" and not run.has("MeanGateDist_0"):
+        return []  # without the game, the options are all alike
     try:
         if "discriminator.num_options" in settings and not folder:
             return _on_demonstrations(source.discriminator, source.experts)

@@ -13,6 +13,7 @@ import numpy as np
 from irl_lib.errors import UsageError
 from irl_lib.logger import PathLike
 from irl_lib.process import collector_paused
+from irl_lib.runs.check_plots import check_panels
 from irl_lib.runs.curves import SECONDS, STEPS, Run, mean_and_error, thinned
 from irl_lib.runs.experiments import Experiment, group_by_settings, method_of
 from irl_lib.runs.figures import STEPS_LABEL, Panel, figure_of, plain_text, save_figure, with_matplotlib
@@ -39,7 +40,7 @@ _OPTIONS = ("MeanGateDist_", "OptionShare_")
 
 def is_drawn(column: str) -> bool:
     """Whether the usual pictures need this column. A long log is read quicker without the others."""
-    return column.startswith((*_RETURNS, *_COMPARED, *_ERRORS, *_SIDES, *_OPTIONS))
+    return column.startswith((*_RETURNS, *_COMPARED, *_ERRORS, *_SIDES, *_OPTIONS, "Check"))
 
 
 def check_metrics(metrics: Sequence[str], runs: Sequence[Run], logged: Sequence[str]) -> None:
@@ -171,8 +172,12 @@ def draw_run(run: Run, more: Sequence[Panel], out: PathLike | None = None, title
     panels = [_lines(run, x, _RETURNS, "True return") for x in (_STEPS, _SECONDS)]
     if run.method == "bc":
         panels = [_lines(run, (STEPS, "updates"), _ERRORS, "Cloning error")]
-    panels += [_lines(run, _STEPS, {name: ""}, *looks) for name, looks in _SCORES.items() if run.has(name)]
-    if any(map(run.has, _SIDES)):
+    checks = check_panels(run) if run.method == "auto" else []
+    if checks:
+        panels = [panels[0], *checks]
+    else:
+        panels += [_lines(run, _STEPS, {name: ""}, *looks) for name, looks in _SCORES.items() if run.has(name)]
+    if any(map(run.has, _SIDES)) and run.has(_RETURN):
         panels.append(_lines(run, _STEPS, _SIDES, "Discriminator's accuracy", top=1))
     options = [name for name in run.columns if name.startswith(_OPTIONS)]
     if options:

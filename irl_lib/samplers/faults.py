@@ -25,6 +25,20 @@ def first_bad_row(values: np.ndarray) -> int:
     return int(np.argwhere(~np.isfinite(values))[0, 0])
 
 
+def bad_observation(who: str, timestep: int) -> UsageError:
+    """The error for a NaN in an observation."""
+    when = f"at step {timestep} of an episode" if timestep else "at a reset"
+    return UsageError(f"{who} gave a NaN or infinite observation {when}.")
+
+
+def checked_row(env: Env, observation: Any) -> np.ndarray:
+    """An observation that `env` has just given, as a flat row. NaN is refused, as it is in a batch."""
+    row = env.spaces.observation.flatten_one(observation)
+    if not all_finite(row):
+        raise bad_observation("The environment", env.timestep)
+    return row
+
+
 def check_rewards(paths: Sequence[Path], iteration: int) -> None:
     """Refuse to learn from a NaN or infinite reward. Samplers cannot, since imitation ignores the environment's."""
     for path in paths:

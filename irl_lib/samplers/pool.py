@@ -182,14 +182,11 @@ class SamplerPool:
         Training does not notice: no batch is dropped, and no random stream moves. Only an environment instance,
         which has no spare, starts a new episode. A sampler that must start gets a copy of `policy`.
         """
-        self.submit_side_tasks(policy, [SamplingTask("run_job", {"job": job}) for job in jobs])
-
-    def submit_side_tasks(self, policy: Policy, tasks: Sequence[SamplingTask]) -> None:
-        """`submit_jobs` for any tasks, which the samplers take in turn."""
         if self.transport is None:
             self.start(policy)
             self._started_for_jobs = True
         self.collect_jobs()
+        tasks = [SamplingTask("run_job", {"job": job}) for job in jobs]
         self._jobs = [self.enqueue(number % self.size, task) for number, task in enumerate(tasks)]
 
     def collect_jobs(self) -> list[Any]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from typing import Any, Callable, ClassVar, Iterator, Sequence
+from typing import Any, Callable, ClassVar, Sequence
 
 import numpy as np
 
@@ -50,8 +49,6 @@ class Sampler(Worker):
         self._seed = seed
         self._for_episodes: Rollout | None = None
         self._spare: Any = None
-        #: By its key, the job that has paused in the spare environment: its further items, and those so far.
-        self._paused: dict[str, tuple[Iterator[Any], list[Any]]] = {}
         self._step_timer: StepTimer | None = None
 
     @property
@@ -140,35 +137,14 @@ class Sampler(Worker):
             self._spare = self._timer.watch(self._source.make(), self._agent_ids[0])
             self._after_making()
         self._borrow_instance()
-        self._paused = {}
         try:
             return job(self._spare)
         finally:
             self._timer.rest()
 
-    def on_advance_job(
-        self, job: Callable[[Any], Iterator[Any]], key: str, steps: int | None
-    ) -> tuple[int, list[Any] | None]:
-        """Take up to `steps` more items of `job(env)`. Returns how many it took, and all but the Nones once it ends.
-
-        The job begins anew, unless the last use of that environment was this task with the same `key`.
-        """
-        paused = self._paused.get(key)
-
-        def advance(env: Any) -> tuple[int, list[Any] | None]:
-            items, results = paused or (job(env), [])
-            taken = list(itertools.islice(items, steps))
-            results += [item for item in taken if item is not None]
-            if len(taken) != steps:
-                return len(taken), results
-            self._paused = {key: (items, results)}
-            return len(taken), None
-
-        return self.on_run_job(advance)
-
     def on_kill(self) -> SamplingResult:
         """Close the environments."""
         for owner in filter(None, [*self._rollouts, self._for_episodes, self._spare]):
             owner.close()
-        self._rollouts, self._for_episodes, self._spare, self._paused = [], None, None, {}
+        self._rollouts, self._for_episodes, self._spare = [], None, None
         return SamplingResult()

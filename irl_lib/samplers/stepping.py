@@ -8,9 +8,8 @@ import numpy as np
 
 from irl_lib.envs.info import TRUE_REWARD, as_number
 from irl_lib.envs.source import EnvSource
-from irl_lib.errors import UsageError
 from irl_lib.policies.base import Policy
-from irl_lib.samplers.faults import StepTimer, all_finite, first_bad_row
+from irl_lib.samplers.faults import StepTimer, all_finite, bad_observation, first_bad_row
 from irl_lib.samplers.paths import Path
 
 
@@ -118,9 +117,7 @@ class Rollout:
         """Refuse NaN in the observations of the environments from number `first` on."""
         if not all_finite(rows):
             index = first + first_bad_row(rows)
-            timestep = timestep or self._timestep(index)
-            when = f"at step {timestep} of an episode" if timestep else "at a reset"
-            raise UsageError(f"Environment {self._agent_ids[index]} gave a NaN or infinite observation {when}.")
+            raise bad_observation(f"Environment {self._agent_ids[index]}", timestep or self._timestep(index))
 
 
 class SeparateRollout(Rollout):

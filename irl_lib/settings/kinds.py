@@ -137,6 +137,18 @@ def names(**about: Any) -> Any:
     return Setting((), "a name or a list of names", accepts, as_tuple, **about)
 
 
+def some_of(*words: str, least: int = 1, **about: Any) -> Any:
+    """Declare a list of at least `least` of these words. The default is all of them."""
+    listed = names(**about)
+
+    def accepts(value: Any) -> bool:
+        return (
+            listed.accepts(value) and len(listed.convert(value)) >= least and set(listed.convert(value)) <= set(words)
+        )
+
+    return listed._replace(default=words, expected=f"a list of some of {', '.join(words)}", accepts=accepts)
+
+
 def optional(setting: Setting) -> Any:
     """The same setting, which may also be None."""
     return setting._replace(

@@ -11,11 +11,11 @@ from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.core.trainer import RewardTrainer
 from irl_lib.algos.imitation.absorbing import AbsorbingStates
-from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.gate import connect_gate, gate_for_policy, limited_gate
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.scoring import Scoring
 from irl_lib.algos.imitation.warm_start import WarmStart
+from irl_lib.algos.pretraining.cloning import Cloner
 from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.demos.checking.features import features_setting
 from irl_lib.discriminators.base import Discriminator, row_names, transition_rows

@@ -8,9 +8,10 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 
 from irl_lib.algos.core.streams import Stream, random_stream
-from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.imitator import Imitator
 from irl_lib.algos.imitation.supervised import Supervised
+from irl_lib.algos.pretraining.cloning import Cloner
+from irl_lib.algos.selection.checks import Report
 from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.demos.paths import episode_length
 from irl_lib.envs.absent import AbsentEnvironment
@@ -133,14 +134,15 @@ class BC(Imitator):
         """Cloning needs only the spaces, so it never moves an instance, which may be a real machine."""
         return not self.algo.samplers.source.is_instance
 
-    def _judge_if_due(self, last: bool) -> None:
+    def _judge_if_due(self, last: bool) -> Report | None:
         if not self._may_move_environment():
             self._keeper = None
         try:
-            super()._judge_if_due(last)
+            return super()._judge_if_due(last)
         except Exception as error:
             self._keeper = None
             self._warn([f"The clone is not judged, since its environment raised {type(error).__name__}: {error}"])
+            return None
 
     def close(self) -> None:
         super().close()

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from irl_lib.algos.imitation.cloning import Cloner
 from irl_lib.algos.imitation.imitator import Imitator
+from irl_lib.algos.pretraining.cloning import Cloner
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy
 from irl_lib.runs.folder import load_policy

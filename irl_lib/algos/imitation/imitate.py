@@ -1,7 +1,9 @@
-"""`imitate`: OptionGAN with a head start, which stops by itself."""
+"""`imitate`, the method `auto`: pretraining, and then an ordinary warm-started OptionGAN if that is needed."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import os
 from typing import Any, Callable
 
@@ -10,77 +12,72 @@ import numpy as np
 from irl_lib.algos.core.algorithm import source_for
 from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.streams import Stream, random_stream
-from irl_lib.algos.imitation.fitting import can_clone, with_noise
-from irl_lib.algos.imitation.head_start import FEWEST_STEPS, HeadStart, Material
-from irl_lib.algos.imitation.headway import Headway
 from irl_lib.algos.imitation.imitator import MOST_STEPS
-from irl_lib.algos.imitation.judge import Judge
 from irl_lib.algos.imitation.methods import OptionGAN
+from irl_lib.algos.imitation.scoring import Scoring
+from irl_lib.algos.imitation.warm_start import WarmStart
+from irl_lib.algos.pretraining.candidates import CLONE_NOISE
+from irl_lib.algos.pretraining.fitting import can_clone, with_noise
+from irl_lib.algos.pretraining.loop import Pretraining, PretrainingSettings
+from irl_lib.algos.pretraining.workspace import Workspace
 from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
+from irl_lib.algos.selection.checks import Report
+from irl_lib.algos.selection.episodes import View
+from irl_lib.algos.selection.halving import Selector
+from irl_lib.algos.selection.plateau import Plateau
 from irl_lib.demos.checking.endings import finished_episodes
 from irl_lib.demos.checking.transitions import Transitions, to_transitions
 from irl_lib.demos.load import load_expert_rollouts
+from irl_lib.discriminators.base import absorbed_steps
 from irl_lib.errors import DemonstrationError
 from irl_lib.logger import PathLike, Row
-from irl_lib.nn.ops import Arrays
-from irl_lib.nn.params import flatten
-from irl_lib.policies.base import Policy, policy_with
+from irl_lib.policies.base import policy_with
 from irl_lib.samplers.paths import Path
-from irl_lib.settings import flag
+from irl_lib.settings import count, flag, number, positive
+from irl_lib.state_space.end_condition import EndCondition
+from irl_lib.workers.threads import one_blas_thread
 
-#: With the environment's reward in play, nearness cannot say when a run is done, so it takes this many steps.
+#: With the environment's reward in play, the checks cannot say when a run is done, so it takes this many steps.
 _USUAL_STEPS = 400_000
-_HELD_ITERATIONS = 3
-#: Steps of judging that the game gets beyond its share, so that a short one can tell when it is done.
-_JUDGING_ALLOWANCE = 30_000
-#: The game's first noise, as a share of the actions' range: for a perfect clone, and for one no nearer than none.
-_LEAST_NOISE, _MOST_NOISE = 0.1, 0.4
-#: The game gives up after so many steps without a gain, from a policy that is almost there to one that is far off.
-_LEAST_PATIENCE, _MOST_PATIENCE = 30_000, 250_000
-#: Gains come more slowly where there is more to control: the least grows with the square of the shortfall, as far as
-#: the square of the number of action values.
-#: A policy whose episodes end otherwise than the expert's gets at least this share of the most.
-_WRONG_ENDING_SHARE = 0.8
-#: A gain is a tenth of the distance, but within these limits.
-_GAINS = 0.02, 0.1
-#: Beyond this shortfall, headway in the batches counts as a gain too.
-_FAR_OFF = 1.5
 
 
-class HeadStartOptionGAN(OptionGAN):
-    """OptionGAN from the nearest of several clones, whose actions it recovers if the demonstrations have none.
+class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
+    """Pretrains candidates, keeps the best by checks that need no reward, and plays OptionGAN from it if it is short.
 
-    This is what `irl_lib.imitate` returns. Its steps are all of the simulator's, judging and recovery too. With no
-    `steps`, `learn` ends when the policy is about as near to the demonstrations as they are to each other, or has long
-    stopped getting nearer. It takes `Method`'s arguments.
+    This is the method `auto`, which `irl_lib.imitate` returns. Its steps are all of the simulator's, those of the
+    checks too. With no `steps`, `learn` ends when the policy passes the checks with room to spare, or when none of
+    them improves any more. It takes `Method`'s arguments.
     """
 
-    ignore_actions: bool = flag(False, doc="Do not use the demonstrations' own actions in the head start.")
-    resets: bool = flag(True, doc="Let the head start put the simulator into demonstrated states, where it can.")
-
-    steered_by_nearness = True
-    checkpointed = (
-        *("_head_start", "_played", "_held", "_gained_at", "_mark", "_rematch_mark"),
-        *("_headway", "_verdict", "_verdict_iteration"),
+    ignore_actions: bool = flag(False, doc="Do not use the demonstrations' own actions in pretraining.")
+    end_reward_weight: float = number(3.0, doc="The weight in the game of the end condition's reward, if one holds.")
+    game_noise: float = positive(
+        0.4,
+        doc="The game's first noise for a clone with no skill, as a share of the actions' range. At best it is 0.1.",
     )
+    game_patience: int = count(
+        200_000, doc="Steps in which no check improves, after which the game ends. It is a quarter once they all pass."
+    )
+    warm_up_iterations: int = count(
+        3, least=0, doc="First updates in which the clone is held still, while the reward and the values learn."
+    )
+
+    name = "auto"
+    steered_by_nearness = True
+    checkpointed = ("pretraining", "plateau", "playing", "stopped")
 
     def build_method(self) -> None:
         assert self._keeper
-        self._judge: Judge = self._keeper.judge
-        #: The game's iterations so far.
-        self._played = 0
-        self._step_began = 0
-        #: How many more of the learner's updates are taken back. None until the game has its starting policy.
-        self._held: int | None = None
-        self._gained_at, self._mark = 0, 0.0
-        #: The least nearness that a rematch has shown.
-        self._rematch_mark: float | None = None
-        self._headway = Headway(self._judge.measure)
-        #: Why an open-ended run stops, and the iteration that is its last.
-        self._verdict, self._verdict_iteration = "", 0
-        material, self._obstacle = self._material()
+        self._selector: Selector = self._keeper.selector
+        acted, paired, self._obstacle = self._material()
         rng = random_stream(self.algo.seed, Stream.HEAD_START)
-        self._head_start = HeadStart(self.algo.policy, material, self._judge, self._run_jobs, rng, self._say)
+        workspace = Workspace(self.algo.policy, acted, paired, self.resets, self._selector, self._run_jobs, self, rng)
+        workspace.steps = self.comparison_steps
+        self.pretraining, self.plateau = Pretraining(workspace, self.stages, self._say), Plateau()
+        self._warm_start = self._warm_start or WarmStart(self.algo, None, 0)
+        #: Whether the learner has been given the best candidate, and whether a run with no steps given is over.
+        self.playing = self.stopped = False
+        self._step_began = 0
 
     def _take_parts(self, parts: Assembly) -> None:
         """An off-policy learner's own evaluations would spend simulator steps that nobody counts."""
@@ -89,7 +86,7 @@ class HeadStartOptionGAN(OptionGAN):
         super()._take_parts(parts)
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
-        """The game must agree with the judge on which demonstrations were only cut off."""
+        """The game must agree with the checks on which demonstrations were only cut off."""
         demos = super()._take_demonstrations(experts, need_actions, need_next)
         finished = finished_episodes(demos, self.algo.spaces.max_pathlength)
         self.demos = demos._replace(truncated=demos.truncated | ~(finished | demos.terminated))
@@ -102,192 +99,133 @@ class HeadStartOptionGAN(OptionGAN):
         if not self.ignore_actions:
             super()._scale_policy()
 
-    def _material(self) -> tuple[Material, str]:
-        """What the head start can work with, and what keeps it from the rest."""
-        nothing = Material(None, None, False)
+    def _material(self) -> tuple[Transitions | None, Transitions | None, str]:
+        """The rows with actions and those with a next state that pretraining can use, or why there are none."""
         if self.warm_start:
-            return nothing, "warm_start clones in its place"
+            return None, None, "warm_start clones in its place"
         if not self._features.whole:
-            return nothing, "the demonstrations hold only a part of the state"
+            return None, None, "the demonstrations hold only a part of the state"
         if not can_clone(self.algo.policy):
-            return nothing, f"a {type(self.algo.policy).__name__} cannot be cloned from single steps"
-        acted, paired, obstacle = None, None, ""
+            return None, None, f"a {type(self.algo.policy).__name__} cannot be cloned from single steps"
+        acted, paired, spaces = None, self.demos, self.algo.spaces
         with_actions = [] if self.ignore_actions else [path for path in self.experts if "actions" in path]
         try:
-            if with_actions:
-                acted = to_transitions(with_actions, self.algo.spaces, need_actions=True, need_next=False)
+            acted = to_transitions(with_actions, spaces, need_actions=True, need_next=False) if with_actions else None
         except DemonstrationError as error:
-            self._warn([f"The head start does without the demonstrations' actions. {error}"])
+            self._warn([f"Pretraining does without the demonstrations' actions. {error}"])
         try:
-            paired = self.demos
             if paired.next_observations is None:
-                paired = to_transitions(self.experts, self.algo.spaces, need_actions=False, need_next=True)
+                paired = to_transitions(self.experts, spaces, need_actions=False, need_next=True)
         except DemonstrationError:
-            paired, obstacle = None, "the demonstrations have neither actions nor consecutive states"
-        return Material(acted, paired, self.resets), "" if acted else obstacle
+            return acted, None, "" if acted else "the demonstrations have neither actions nor consecutive states"
+        return acted, paired, ""
 
     def step(self) -> tuple[int, list[Path]]:
-        """A piece of the head start, which has no paths, or after that an iteration of the game."""
-        self._step_began = self.algo.total_timesteps
-        with self._watching():
-            if self._head_start_waits:
-                self._played = 1
+        """A piece of pretraining, which has no paths, or after that an iteration of the game."""
+        algo, self._step_began = self.algo, self.algo.total_timesteps
+        with self._watching(), one_blas_thread():
+            if self.pretraining.waiting and self._steps_left() >= self.exploration_steps + self._selector.least_steps(
+                2
+            ):
+                return self._pretrain()
+            if not self.playing:
+                self._take_best_candidate()
+            if not algo.has_trained or self.history[-1].get("Stage"):
+                because = f", since {self._obstacle}" if self._obstacle else ""
+                self._say(f"Game: OptionGAN plays on{because}.")
+            if not self._open_ended:
                 return super().step()
-            if self._head_start.stage != "done":
-                return self._work_on_head_start()
-            iteration, paths = self._play()
-            gained = bool(paths) and self._held is not None and self._headway.gains_with(paths)
-            if gained and self._judge.shortfall > _FAR_OFF:
-                self._gained_at = self.algo.total_timesteps
-            return iteration, paths
+            # The learner's steps shrink as patience runs out, which often brings the next gain. The schedule ends
+            # with this batch, since one that was sampled ahead might never be used or counted.
+            used, now = min(self._patience_used(), 0.99), algo.total_timesteps
+            with algo.scheduled(now - used / (1 - used), now + 1):
+                return super().step()
 
-    @property
-    def _head_start_waits(self) -> bool:
-        """Whether it is left to the next `learn` call, since another piece of it would overrun this one."""
-        return self._head_start.stage != "done" and self._steps_left() < self._head_start.least_steps
-
-    def _room_to_judge(self) -> float:
-        """The steps of the head start's present piece are not counted yet."""
-        return self._steps_left() - self._head_start.least_steps
-
-    def _work_on_head_start(self) -> tuple[int, list[Path]]:
-        algo, head_start = self.algo, self._head_start
+    def _pretrain(self) -> tuple[int, list[Path]]:
+        algo, workspace, selector = self.algo, self.pretraining.workspace, self._selector
         algo.begin_iteration()
-        before = head_start.steps
-        stats = head_start.step(self._steps_left())
-        return algo.record_iteration({**stats, "RecoveryTimesteps": head_start.steps}, steps=head_start.steps - before)
+        before, self.playing = workspace.steps, False
+        stats = self.pretraining.step(self._steps_left())
+        self._log_report(stats.pop("report", None))
+        if selector.paths:
+            # So the run has a reward even if it never plays the game, and at no cost in simulator steps.
+            paths, selector.paths = selector.paths, []
+            self.train_discriminator(paths)
+            self.reward_paths(paths)
+        if not self.pretraining.waiting:
+            self._take_best_candidate()
+            self.stopped = selector.satisfied
+        return algo.record_iteration({**stats, "RecoveryTimesteps": workspace.steps}, steps=workspace.steps - before)
 
-    def _play(self) -> tuple[int, list[Path]]:
-        """One iteration of the game.
-
-        The very first is the untrained policy's, so that the discriminator has also seen what failure looks like.
-        """
-        algo = self.algo
-        if self._played and self._held is None:
-            self._start_from_the_nearest()
-        self._played += 1
-        now = algo.total_timesteps
-        if self._open_ended and self._verdict and not self._verdict_iteration and self._held is not None:
-            self._verdict_iteration = algo.iteration + 1
-        if self._held is None or (self._open_ended and self._verdict):
-            schedule = now, now + 1  # no batch may be sampled ahead, as it would never be used or counted
-        elif self._open_ended:
-            # The learner's steps shrink as patience runs out, which often brings the next gain.
-            schedule = self._gained_at, max(self._gained_at + self._patience(), now + 1)
-        else:
-            return super().step()
-        with algo.scheduled(*schedule):
-            return super().step()
-
-    def _start_from_the_nearest(self) -> None:
-        algo, judge = self.algo, self._judge
-        judge.grow_wary(algo.policy)
-        assert self._keeper and judge.kept_state and judge.nearness is not None
-        self._head_start.close()
-        self._held, start = 0, "the untrained policy"
-        if self._head_start.has_cloned:
-            clone = policy_with(algo.policy, judge.kept_state)
-            clone.params = self._with_first_noise(clone)
-            untrained = algo.policy.get_state()
-            algo.policy.set_state(clone.get_state())
-            algo.set_param_values(algo.get_param_values())
-            if clone.get_state().keys() != untrained.keys():
-                algo.free_graphs()  # they hold the old units of the actions
-            self._held, start = _HELD_ITERATIONS, "the nearest clone"
-            if isinstance(algo, OffPolicyAlgorithm):
-                algo.start_from_clone(_HELD_ITERATIONS)
-                self._held = 0
-        self._keeper.allowance = judge.steps + _JUDGING_ALLOWANCE
+    def _take_best_candidate(self) -> None:
+        """Give it to the learner, with the more noise the further off it is, and hold it still at first."""
+        algo, selector = self.algo, self._selector
+        assert self._keeper and self._warm_start
+        self.playing, self.plateau = True, Plateau(algo.total_timesteps)
+        best = selector.state and policy_with(algo.policy, selector.state)
+        if not (best and selector.report) or np.array_equal(best.get_param_values(), algo.get_param_values()):
+            return
+        left = min(selector.report["nearness"] / selector.checks.baseline["nearness"], 1)
+        best.params = with_noise(
+            best, self.demos.observations[:1000], CLONE_NOISE + (self.game_noise - CLONE_NOISE) * left
+        )
+        algo.policy.set_state(best.get_state())
+        algo.free_graphs()  # they may hold other units of the actions
+        self._warm_start.start(self.warm_up_iterations)
         self._keeper.skip()
-        self._gained_at, self._mark = algo.total_timesteps, judge.nearness
-        because = f", since {self._obstacle}" if self._obstacle else ""
-        self._say(f"Game: OptionGAN plays from {start}{because}.")
 
-    def after_update(self, paths: list[Path]) -> None:
-        """At first, take the update back: a new discriminator and value function would only push the clone about."""
-        if self._held:
-            self._held -= 1
-            clone = policy_with(self.algo.policy, self._judge.kept_state or self.algo.policy.get_state())
-            held = self._with_first_noise(clone)
-            own = {name: value for name, value in self.algo.policy.params.items() if name.startswith("value/")}
-            self.algo.set_param_values(flatten({**held, **own}))
-        super().after_update(paths)
+    def scorer(self) -> Scoring:
+        checks = self._selector.checks
+        if not (checks.condition and checks.has_end_condition and self.end_reward_weight):
+            return super().scorer()
+        stay = absorbed_steps(self.algo.gamma, checks.horizon) * checks.finishes
+        bonus = functools.partial(_end_reward, checks.condition, checks.view, self.end_reward_weight, stay)
+        return dataclasses.replace(super().scorer(), bonus=bonus)
 
-    def _with_first_noise(self, clone: Policy) -> Arrays:
-        """The clone's weights, with the more noise the further off it is."""
-        # Beside an untrained policy that falls, one that only stands seems near. Its batches show that it is not.
-        share = max(self._share_left(), self._headway.unlikeness)
-        return with_noise(clone, self.demos.observations[:1000], _LEAST_NOISE + (_MOST_NOISE - _LEAST_NOISE) * share)
+    def _patience_used(self) -> float:
+        patience = self.game_patience / (4 if self._selector.passed else 1)
+        return (self.algo.total_timesteps - self.plateau.improved_at) / patience
 
-    def _share_left(self) -> float:
-        """How much of the untrained policy's distance remains."""
-        judge = self._judge
-        return min((judge.nearness or 0) / (judge.first or 1), 1.0)
-
-    def _patience(self) -> int:
-        action, judge = self.algo.spaces.action, self._judge
-        values = action.size if action.kind == "Box" else 1
-        least = min(_LEAST_PATIENCE * np.clip(judge.shortfall, 1, values) ** 2, _MOST_PATIENCE)
-        return int(max(_MOST_PATIENCE * max(self._share_left(), _WRONG_ENDING_SHARE * judge.ends_wrongly), least))
-
-    def _judge_if_due(self, last: bool) -> None:
-        algo, judge = self.algo, self._judge
-        if last or self._head_start.stage == "done":
-            judge.settle(algo.policy)
-        spare = self._steps_left() - judge.usual_cost
-        if self._held == 0 and spare >= 0 and not (self._open_ended and self._verdict):
-            last = last or spare < algo.total_timesteps - self._step_began  # after another batch there is no room
-            stale = self._open_ended and algo.total_timesteps >= self._gained_at + self._patience()
-            super()._judge_if_due(stale or (last and not judge.content))
-            if self._gains_on(self._mark) or (stale and self._gains_in_a_rematch()):
-                assert judge.nearness is not None
-                self._gained_at, self._mark = algo.total_timesteps, judge.nearness
-            elif stale:
-                # The schedule has run out too, so no batch has been sampled ahead.
-                self._verdict, self._verdict_iteration = "stale", algo.iteration
-        if judge.content and self._head_start.stage == "done":
-            self._verdict = "near"
-
-    def _gains_on(self, mark: float) -> bool:
-        nearness = self._judge.nearness
-        return nearness is not None and nearness < mark - float(np.clip(mark / 10, *_GAINS))
-
-    def _gains_in_a_rematch(self) -> bool:
-        """A lucky policy sets a mark that hides the gains of all later ones, so the game checks before it gives up."""
-        mark = self._judge.rematch(self.algo.trained_policy)
-        if mark is None:
-            return False
-        mark = min(mark, self._rematch_mark or np.inf)
-        self._rematch_mark = min(mark, self._judge.nearness or mark)
-        return self._gains_on(mark)
+    def _judge_if_due(self, last: bool) -> Report | None:
+        spare = self._steps_left() - self._selector.least_steps(1)
+        if not self.playing or self.is_finished() or spare < 0:
+            return None
+        # With a number of steps, the last check comes while there is still room for all its episodes.
+        full_check = self._selector.checks.episodes * self._selector.checks.usual_length
+        batch = self.algo.total_timesteps - self._step_began
+        stale = self._open_ended and self._patience_used() >= 1
+        report = super()._judge_if_due(last or stale or spare < full_check + batch)
+        if report:
+            self.plateau.add(report["misses"], self.algo.total_timesteps)
+        self.stopped = self._selector.satisfied or (stale and self._patience_used() >= 1)
+        return report
 
     def step_limit(self) -> int:
         return MOST_STEPS if self._keeps_to_nearness else _USUAL_STEPS
 
     def is_finished(self) -> bool:
-        return self._open_ended and 0 < self._verdict_iteration <= self.algo.iteration
-
-    def _finish_learning(self) -> None:
-        if self._head_start.stage == "untrained":
-            self._say(f"With fewer than {FEWEST_STEPS:,} steps, the game is played with no head start and no judge.")
-        elif not self._played and self.algo.total_timesteps >= self.algo.plan[1]:
-            self._play()  # a run has a trained discriminator, even if the head start took all its steps
-        super()._finish_learning()
+        return self._open_ended and self.stopped
 
     def _steps_spent(self) -> str:
-        recovery, judging = self._head_start.steps, self._judge.steps
-        game = self.algo.total_timesteps - recovery - judging
-        return f"{recovery:,} to recover actions or rehearse, {judging:,} to judge and {game:,} in the game"
-
-    def method_name(self) -> str:
-        return OptionGAN.name
+        pretraining, checks = self.pretraining.workspace.steps, self._selector.steps
+        game = self.algo.total_timesteps - pretraining - checks
+        return f"{pretraining:,} to pretrain, {checks:,} for the checks and {game:,} in the game"
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "head_start": True}
+        """For its picture, also the step at which each stage ended, and how the kept policy's states lie."""
+        ends = {row.get("Stage") or "game": row["TotalTimesteps"] for row in self.history if row["Timesteps"]}
+        return {**super().get_config(), "stage_ends": ends, "states": self._selector.states}
 
     def close(self) -> None:
         super().close()
-        self._head_start.close()
+        self.pretraining.close()
+
+
+def _end_reward(condition: EndCondition, view: View, weight: float, stay: float, path: Path) -> np.ndarray:
+    """The last state of an episode that finishes earns for `stay` steps more, or it would pay to linger before it."""
+    rewards = weight * condition.reward(view(path["next_observations"]))
+    rewards[-1] *= 1 + stay * path["terminated"]
+    return rewards
 
 
 def imitate(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import pathlib
 import warnings
 from typing import Any, Callable, ClassVar, ContextManager, Iterator, Sequence, TypeVar
@@ -13,11 +14,12 @@ from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.assembly import Assembly
 from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.core.trainer import Trainer
-from irl_lib.algos.imitation.cloning import CloningSettings
-from irl_lib.algos.imitation.judge import Judge
-from irl_lib.algos.imitation.keeper import Keeper
-from irl_lib.algos.imitation.nearness import Nearness
 from irl_lib.algos.imitation.supervised import Supervised
+from irl_lib.algos.pretraining.cloning import CloningSettings
+from irl_lib.algos.selection.checks import Checks, CheckSettings, Report
+from irl_lib.algos.selection.halving import Selector
+from irl_lib.algos.selection.keeper import Keeper
+from irl_lib.algos.selection.verdict import MATCHED, UNCHECKED, describe, verdict_on
 from irl_lib.demos.checking.checks import check_against
 from irl_lib.demos.checking.comparison import compare
 from irl_lib.demos.checking.features import Features
@@ -37,11 +39,9 @@ Self = TypeVar("Self", bound="Imitator")
 
 #: A run that stops by itself ends here at the latest.
 MOST_STEPS = 10_000_000
-#: The steps that a policy must be followed for to be kept. A method that steers by nearness takes twice as many.
-_STEPS_PER_POLICY = 4000
 
 
-class Imitator(Trainer, CloningSettings):
+class Imitator(Trainer, CheckSettings, CloningSettings):
     """A method that learns from demonstrations. A subclass writes `step`, and makes its own parts in `build_method`.
 
     It then saves, loads, resumes and runs as `--method` with its class's name. Its `algo` has the policy and the
@@ -62,7 +62,7 @@ class Imitator(Trainer, CloningSettings):
     """
 
     compare_demos: bool = flag(True, doc="Test the demonstrations against the simulator first, and mend what is clear.")
-    judge: bool = flag(True, doc="Measure now and then how near the noiseless policy is to the demonstrations.")
+    resets: bool = flag(True, doc="Put the simulator into demonstrated states, where that is known to be safe.")
     keep_nearest: bool = flag(
         True,
         doc="Make the nearest policy the run's own. Off, it is the last.",
@@ -133,7 +133,7 @@ class Imitator(Trainer, CloningSettings):
             return
         if self.compare_demos:
             source = self.algo.samplers.source if self._may_move_environment() else None
-            found = compare(self.experts, source, self._features, getattr(self, "resets", True))
+            found = compare(self.experts, source, self._features, self.resets)
             self.experts, self.comparison_steps = found.paths, found.steps
             self.logger.log(f"Comparing the demonstrations with the simulator took {found.steps:,} steps.")
             self._warn(found.notes)
@@ -145,12 +145,8 @@ class Imitator(Trainer, CloningSettings):
         if self.steered_by_nearness and not self.judge:
             raise UsageError("This method steers by nearness, so it needs judge=True. The other methods do not.")
         if self.judge:
-            algo, steers = self.algo, self.steered_by_nearness
-            nearness = Nearness(self.demos, algo.spaces.max_pathlength, self._features)
-            rng, steps = random_stream(algo.seed, Stream.JUDGING), _STEPS_PER_POLICY * (1 + steers)
-            defers = algo.samplers.source.is_instance and not steers
-            judge = Judge(nearness, self._run_jobs, rng, steps, self._room_to_judge)
-            self._keeper = Keeper(algo, judge, defers, steers)
+            checks, rng = Checks(self.experts, self._features, self), random_stream(self.algo.seed, Stream.JUDGING)
+            self._keeper = Keeper(self.algo, Selector(checks, self._run_jobs, rng))
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
         self.experts = self._features.select(check_paths(experts, need_actions))
@@ -166,8 +162,7 @@ class Imitator(Trainer, CloningSettings):
     @property
     def policy(self) -> Policy:
         """The run's policy: the nearest to the demonstrations that was judged, or else `last_policy`."""
-        keeps = self.keep_nearest and self._keeps_to_nearness
-        return (keeps and self._keeper and self._keeper.policy) or self.last_policy
+        return (self._keeps_nearest and self._keeper and self._keeper.policy) or self.last_policy
 
     @property
     def last_policy(self) -> Policy:
@@ -177,7 +172,20 @@ class Imitator(Trainer, CloningSettings):
     @property
     def nearness(self) -> float | None:
         """How far the nearest policy's noiseless episodes are from the demonstrations. None before any is judged."""
-        return self._keeper.judge.nearness if self._keeper and self._keeper.policy else None
+        return self._keeper.selector.nearness if self._keeper and self._keeper.policy else None
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """The `verdict` on `policy` with its `reason` and `checks`, its `mean_return` and `success_rate` in their
+        episodes, and the run's `steps` and `seconds`."""
+        keeper, seconds = self._keeper, self.history[-1].get("ElapsedSeconds") if self.history else 0.0
+        report = keeper and keeper.policy and (self._keeps_nearest or keeper.is_up_to_date) and keeper.selector.report
+        found = verdict_on(report, keeper.selector.checks) if keeper and report else UNCHECKED
+        return {**copy.deepcopy(found), "steps": self.algo.total_timesteps, "seconds": seconds}
+
+    @property
+    def _keeps_nearest(self) -> bool:
+        return self.keep_nearest and self._keeps_to_nearness
 
     @property
     def _keeps_to_nearness(self) -> bool:
@@ -207,10 +215,12 @@ class Imitator(Trainer, CloningSettings):
         algo = self.algo
         if not (self.steered_by_nearness and self._keeper and algo.has_budget):
             return np.inf
-        return algo.plan[1] - algo.total_timesteps - (self._keeper.judge.steps - self._counted_judging)
+        return algo.plan[1] - algo.total_timesteps - self._uncounted_steps()
 
-    def _room_to_judge(self) -> float:
-        return self._steps_left()
+    def _uncounted_steps(self) -> int:
+        """Those of the checks since the last row, and before the first row those of `compare_demos`."""
+        checks = self._keeper.selector.steps - self._counted_judging if self._keeper else 0
+        return checks + (0 if self.history else self.comparison_steps)
 
     def _run_jobs(self, jobs: Sequence[Callable[..., Any]], meanwhile: Callable[[], Any] | None = None) -> list[Any]:
         """Have the samplers call each job with a spare environment, and call `meanwhile` while they do."""
@@ -225,57 +235,61 @@ class Imitator(Trainer, CloningSettings):
         return self._keeper.watching(self._before_row) if self._keeper else contextlib.nullcontext()
 
     def _before_row(self) -> int:
-        """Judge, and log what came of it. Returns the steps to add to the iteration's own."""
+        """Check the policy if that is due, and log what came of it. Returns the steps to add to the iteration's own."""
         algo = self.algo
         self._judge_if_due(last=bool(algo.plan and algo.plan[1] <= algo.total_timesteps) or self.is_finished())
         if not self._keeper:
             return 0
-        judge = self._keeper.judge
-        if judge.first is not None:
-            self.logger.record_all({"BestNearness": judge.nearness, "JudgingTimesteps": judge.steps})
-            if self.keep_nearest and self._keeps_to_nearness:
-                self.logger.record_tabular("NearestTrueReturn", judge.kept_return)
-        counted, self._counted_judging = self._counted_judging, judge.steps
-        return (judge.steps - counted) * self.steered_by_nearness
+        selector = self._keeper.selector
+        if selector.report:
+            self.logger.record_all({"BestNearness": selector.nearness, "JudgingTimesteps": selector.steps})
+            if self._keeps_nearest:
+                self.logger.record_tabular("NearestTrueReturn", selector.report["mean_return"])
+        steps, self._counted_judging = self._uncounted_steps(), selector.steps
+        return steps * self.steered_by_nearness
 
-    def _judge_if_due(self, last: bool) -> None:
-        if self._keeper:
-            self.logger.record_all(self._keeper.consider(last))
+    def _judge_if_due(self, last: bool) -> Report | None:
+        """Checks would cut into the training episodes of an instance, so there only the last policy gets them."""
+        if not self._keeper or not (last or self.steered_by_nearness or not self.algo.samplers.source.is_instance):
+            return None
+        report = self._keeper.consider(last, self._steps_left(), replace=not self._keeps_nearest)
+        self._log_report(report)
+        return report
 
-    def _before_interrupt(self) -> None:
-        if self._keeper:
-            self._keeper.advance_trial(None)
+    def _log_report(self, report: Report | None) -> None:
+        if report:
+            columns = {f"Check{check['name'].title().replace('_', '')}": check["policy"] for check in report["checks"]}
+            self.logger.record_all({"Nearness": report["nearness"], **columns})
 
     def _finish_learning(self) -> None:
-        """A callback may have ended the run between two judgements."""
-        if self._keeper and self.history:
-            self._judge_if_due(last=True)
-        if not self._keeper or self._keeper.judge.nearness is None:
+        """A callback may have ended the run between two checks."""
+        if not (self._keeper and self.history):
             return
-        if self.steered_by_nearness and self._keeper.judge.steps > self._counted_judging:
+        self._judge_if_due(last=True)
+        if self.steered_by_nearness and self._uncounted_steps():
             self.algo.record_iteration({}, steps=0)
         self.logger.take_row()
-        self._report(self._keeper.judge)
+        if self._keeper:
+            self._report(self.result, self._keeper.selector.steps)
 
-    def _report(self, judge: Judge) -> None:
-        """Say how near the run has come, and for a run that stopped by itself, why it did."""
-        state = f"The nearest policy is at {judge.nearness:.3f}"
-        if not self.steered_by_nearness:
-            self.logger.log(f"{state}. Judging has taken {judge.steps:,} further steps.")
-            return
-        if self.is_finished() and judge.content:
-            state = f"Done: at {judge.nearness:.3f} the policy is about as near as the demonstrations are to each other"
-        elif self.is_finished():
-            state = (
-                f"Stopped: the policy has long got no nearer than {judge.nearness:.3f}, short of {judge.goal:.3f}. "
-                "It may be good all the same, if the demonstrations are noisy, few or from other physics: evaluate it. "
-                "If not, resume with more steps, or try another seed or more demonstrations"
-            )
-        self._say(f"{state}.")
-        self._say(f"Simulator steps: {self.algo.total_timesteps:,} in all, {self._steps_spent()}.")
+    def _report(self, result: dict[str, Any], checking_steps: int) -> None:
+        """Say what the run has cost, and what has come of it. The verdict is the last line."""
+        if self.steered_by_nearness:
+            self._say(f"Simulator steps: {self.algo.total_timesteps:,} in all, {self._steps_spent()}.")
+        else:
+            self.logger.log(f"The checks have taken {checking_steps:,} further steps.")
+        for check in result["checks"]:
+            self.logger.log(f"Check of {describe(check)}.")
+        if result["mean_return"] is not None:
+            successes = "" if result["success_rate"] is None else f", and {result['success_rate']:.0%} successes"
+            shown = f"{result['mean_return']:.4g}{self._progress_note()}{successes}"
+            self._say(f"Return: {shown}, over {result['episodes']} episodes of the saved policy.")
+        ending = "Done" if result["verdict"] == MATCHED else "Stopped"
+        title = ending if self.steered_by_nearness and self.is_finished() else "Verdict"
+        self._say(f"{title}: {result['verdict']}. {result['reason']}")
 
     def _steps_spent(self) -> str:
-        return f"{self._counted_judging:,} of them to judge"
+        return f"{self._counted_judging:,} of them for the checks"
 
     def _say(self, message: str) -> None:
         """Log a line, and show it above the progress line."""
@@ -304,4 +318,5 @@ class Imitator(Trainer, CloningSettings):
         return "" if self.expert_return is None else f" (expert {self.expert_return:.0f})"
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "expert_return": self.expert_return, "nearness": self.nearness}
+        shown = {"expert_return": self.expert_return, "nearness": self.nearness, "result": self.result}
+        return {**super().get_config(), **shown}

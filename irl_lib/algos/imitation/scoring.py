@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Scoring:
             With a decay of None the reward is not scaled.
         policy: gives log π to a discriminator that needs it, for rows of a replay pool.
         features: what the discriminator sees of the observations.
+        bonus: gives a further reward for each step of a path, which is added after the division.
     """
 
     discriminator: Discriminator
@@ -37,6 +38,7 @@ class Scoring:
     extrinsic_weight: float
     policy: Policy | None
     features: Features
+    bonus: Callable[[Path], np.ndarray] | None = None
 
     def __call__(self, paths: list[Path]) -> list[Path]:
         self.apply(paths)
@@ -59,6 +61,7 @@ class Scoring:
             stats.update(self.absorbing.add_rewards(paths, self.discriminator, self.gamma, update=adapt))
         for path in paths:
             path["rewards"] /= self.scale or 1
+            path["rewards"] += self.bonus(path) if self.bonus else 0
             path["rewards"] *= self.imitation_weight
         if self.extrinsic_weight:
             stats["ImitationReward"] = concatenate(paths, "rewards").mean()

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from typing import Callable, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from irl_lib.algos.imitation.labels import Labels, Units, snapped
+from irl_lib.algos.pretraining.labels import Labels, Units, snapped
 from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.adapter import Env
 from irl_lib.envs.resets import StateSetter
 from irl_lib.envs.spaces import Space, as_rows
+from irl_lib.samplers.faults import checked_row
 
 # A miss is the root mean square of how far a step lands from the demonstrated one, in units of the expert's usual
 # change in a step. Sizes of actions are shares of half the action space's width.
@@ -26,26 +27,27 @@ _PILOT_ROWS, LEAST_FITTED_SHARE = 16, 0.2
 class Solved(NamedTuple):
     """For some rows of the demonstrations: the best actions, their misses, and the simulator steps that all took.
 
-    `sureness` is JᵀJ for Box actions, where J is the slope of the miss. For discrete ones it is 1, or 0 after a tie.
+    `precision` says how sharply the miss grows with each entry of a Box action, if the others make up for it. For
+    discrete actions it is 1, or 0 after a tie.
     """
 
     rows: np.ndarray
     actions: np.ndarray
     misses: np.ndarray
-    sureness: np.ndarray
+    precision: np.ndarray
     steps: int
 
 
 def recovery_jobs(
-    demos: Transitions, setter: StateSetter, most_steps: int, rng: np.random.Generator
-) -> list[Callable[[Env], Solved]]:
+    demos: Transitions, setter: StateSetter, most_steps: int, steps_per_row: int, rng: np.random.Generator
+) -> list[functools.partial[Solved]]:
     """Jobs for the samplers, each for one stretch of an episode, which together take about `most_steps` at most."""
     assert demos.next_observations is not None and demos.episodes is not None
     changes = as_rows(demos.next_observations[:, setter.columns]) - demos.observations[:, setter.columns]
     scale = np.sqrt(changes.var(axis=0, dtype=float) + 1e-4 * changes.mean(axis=0, dtype=float) ** 2)
     scale = np.where(scale > 0, scale, scale.max() or 1.0)
-    stretches = _choose_stretches(demos.episodes, rng)
-    steps_per_row = most_steps / sum(map(len, stretches))
+    stretches = _choose_stretches(demos.episodes, min(_MOST_ROWS, max(most_steps // steps_per_row, 1)), rng)
+    allowed = most_steps / sum(map(len, stretches))
     return [
         functools.partial(
             _solve_stretch,
@@ -53,42 +55,41 @@ def recovery_jobs(
             rows=rows,
             pairs=as_rows(np.stack([demos.observations[rows], demos.next_observations[rows]], axis=1)),
             scale=scale,
-            most_steps=steps_per_row * len(rows),
+            most_steps=allowed * len(rows),
             seed=int(rng.integers(2**31)),
         )
         for rows in stretches
     ]
 
 
-def _choose_stretches(episode_of_row: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def _choose_stretches(episode_of_row: np.ndarray, most_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
     """Runs of consecutive rows. Every episode must get through its beginning, so up to half the rows are beginnings."""
     episodes = np.split(np.arange(len(episode_of_row)), np.flatnonzero(np.diff(episode_of_row)) + 1)
     # Many short beginnings show more of the start states than a few long ones.
-    first = int(np.clip(_MOST_ROWS // 2 // len(episodes), _SHORTEST_BEGINNING, _STRETCH_ROWS))
+    first = int(np.clip(most_rows // 2 // len(episodes), _SHORTEST_BEGINNING, _STRETCH_ROWS))
     rests = [rows[first:] for rows in episodes if len(rows) > first]
     others = [piece for rows in rests for piece in np.array_split(rows, -(-len(rows) // _STRETCH_ROWS))]
     kinds = [[kind[index] for index in rng.permutation(len(kind))] for kind in ([e[:first] for e in episodes], others)]
     rows_so_far = np.concatenate([np.cumsum([len(rows) for rows in kind]) for kind in kinds])
     stretches = [*kinds[0], *kinds[1]]
     stretches = [stretches[index] for index in np.argsort(rows_so_far, kind="stable")]
-    return stretches[: np.searchsorted(np.cumsum([len(rows) for rows in stretches]), _MOST_ROWS) + 1]
+    return stretches[: np.searchsorted(np.cumsum([len(rows) for rows in stretches]), most_rows) + 1]
 
 
-def labels_from(solved: Sequence[Solved], demos: Transitions, space: Space) -> tuple[Labels, float]:
+def labels_from(solved: Sequence[Sequence[np.ndarray]], demos: Transitions, space: Space) -> tuple[Labels, float]:
     """The jobs' results as labels, and the share of their rows that were fitted."""
-    rows, actions, misses, sureness = (np.concatenate([part[field] for part in solved]) for field in range(4))
+    rows, actions, misses, precision = (np.concatenate([part[field] for part in solved]) for field in range(4))
     fitted = misses < FITTED_MISS
     if space.kind != "Box":
-        trust = sureness / (1 + (misses / FITTED_MISS) ** 2)
+        trust = precision / (1 + (misses / FITTED_MISS) ** 2)
         return Labels(demos.observations[rows], actions, trust.astype(np.float32)), float(fitted.mean())
     units = Units.of(space).fitted_to(actions[fitted] if fitted.any() else actions)
     # Where an action hardly moves the state, as when a joint presses on its limit, a small miss hides a large error.
-    slopes, axes = np.linalg.eigh(sureness * np.outer(units.radius, units.radius))
-    slopes = np.maximum(slopes, 0)
-    doubt = (misses / _TOLERATED_ERROR) ** 2 + 2 * np.median(slopes[:, 0]) + 1e-12
-    trust = (axes * np.sqrt(slopes / (slopes + doubt[:, None]))[:, None, :]) @ axes.transpose(0, 2, 1)
-    labels = Labels(demos.observations[rows], snapped(actions, space, units), trust.astype(np.float32))
-    return labels, float(fitted.mean())
+    precision = precision * units.radius**2
+    usual = np.median(precision, axis=0)
+    doubt = (misses[:, None] / _TOLERATED_ERROR) ** 2 + usual / 4 + 1e-3 * usual.max() + 1e-12
+    trust = np.sqrt(precision / (precision + doubt)).astype(np.float32)
+    return Labels(demos.observations[rows], snapped(actions, space, units), trust), float(fitted.mean())
 
 
 class _Trials:
@@ -97,8 +98,7 @@ class _Trials:
     def __init__(self, env: Env, setter: StateSetter, scale: np.ndarray, seed: int) -> None:
         self._env, self._setter, self.steps = env, setter, 0
         self._scale = scale * np.sqrt(len(scale))
-        self._flatten = env.spaces.observation.flatten_one
-        self._showing, self._ended = self._flatten(env.reset(seed)), False
+        self._showing, self._ended = checked_row(env, env.reset(seed)), False
         self._last_action: np.ndarray | None = None
 
     def aim(self, before: np.ndarray, after: np.ndarray) -> None:
@@ -110,9 +110,10 @@ class _Trials:
             self._env.reset()
         self._setter.put(self._env, self._state)
         observation, _, terminated, truncated = self._env.step(self._env.spaces.action.clip(action[None])[0])
-        self._showing, self._ended, self._last_action = self._flatten(observation), terminated or truncated, action
+        self._showing = checked_row(self._env, observation)
+        self._ended, self._last_action = terminated or truncated, action
         self.steps += 1
-        return np.nan_to_num((self._showing - self._target)[self._setter.columns] / self._scale).clip(-1e6, 1e6)
+        return (self._showing - self._target)[self._setter.columns] / self._scale
 
     def take(self, action: np.ndarray) -> None:
         """Leave the simulator where this action leads, for the entries of the next state that are not observed."""
@@ -129,19 +130,19 @@ def _solve_stretch(
     found = []
     for before, after in pairs:
         trials.aim(before, after)
-        action, miss, sureness = solve(trials, action, space)
+        action, miss, precision = solve(trials, action, space)
         trials.take(action)
-        found.append((action, miss, sureness))
+        found.append((action, miss, precision))
         hopeless = len(found) == _PILOT_ROWS and np.mean([row[1] < FITTED_MISS for row in found]) < LEAST_FITTED_SHARE
         if hopeless or trials.steps >= most_steps:
             break
-    actions, misses, surenesses = map(np.array, zip(*found))
-    return Solved(rows[: len(found)], actions, misses, surenesses, trials.steps)
+    actions, misses, precisions = map(np.array, zip(*found))
+    return Solved(rows[: len(found)], actions, misses, precisions, trials.steps)
 
 
 def _solve_discrete(trials: _Trials, action: np.ndarray, space: Space) -> tuple[np.ndarray, float, float]:
     """Try every value of one entry at a time, starting from the step before's action."""
-    miss, sureness = float(np.linalg.norm(trials(action))), 1.0
+    miss, precision = float(np.linalg.norm(trials(action))), 1.0
     for _ in range(min(len(action), 2)):
         for entry, choices in enumerate(space.choices):
             others = [action.copy() for _ in range(choices - 1)]
@@ -150,10 +151,10 @@ def _solve_discrete(trials: _Trials, action: np.ndarray, space: Space) -> tuple[
             misses = np.array([miss, *(np.linalg.norm(trials(other)) for other in others)])
             action, miss = [action, *others][misses.argmin()], misses.min()
             if len(action) == 1 and choices > 1 and (misses == miss).all():
-                sureness = 0.0  # no action makes a difference here
+                precision = 0.0  # no action makes a difference here
         if miss < _EXACT_MISS:
             break
-    return action, miss, sureness
+    return action, miss, precision
 
 
 def _solve_box(trials: _Trials, start: np.ndarray, space: Space) -> tuple[np.ndarray, float, np.ndarray]:
@@ -193,7 +194,9 @@ def _gauss_newton(trials: _Trials, action: np.ndarray, space: Space) -> tuple[np
                 break
         if loss < _EXACT_MISS**2 or loss > 0.7 * start_loss:
             break
-    return action, float(np.sqrt(loss)), slope.T @ slope / np.outer(radius, radius)
+    hessian = slope.T @ slope
+    hessian += (1e-6 * hessian.max() + 1e-12) * np.eye(len(action))
+    return action, float(np.sqrt(loss)), 1 / np.diag(np.linalg.inv(hessian)) / radius**2
 
 
 def _bounded_move(

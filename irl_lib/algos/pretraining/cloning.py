@@ -1,4 +1,4 @@
-"""Fitting a policy to the expert's actions, with a held-out split and early stopping."""
+"""Fitting a policy to the expert's actions."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from irl_lib.algos.core.streams import Stream, random_stream
-from irl_lib.algos.imitation.fitting import tie_options
-from irl_lib.algos.imitation.labels import Units, finite_bounds
+from irl_lib.algos.pretraining.fitting import Augment, descend, group_lasso, tie_options
+from irl_lib.algos.pretraining.labels import Units, finite_bounds, miss
 from irl_lib.algos.rl.memory import Windows
 from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.errors import UsageError
@@ -26,6 +26,8 @@ _ROUND_UPDATES = 200
 _WINDOW_LENGTH = 20
 # Where the data can be fitted exactly, the error falls for ever, by less and less.
 _LEAST_GAIN = 0.01
+#: In `fit`: the first learning rate, the error under which the loss is smooth, and the relations' prefix.
+_FIT_RATE, _SOFTNESS, _RELATIONS = 3e-3, 0.05, "relations/"
 _CLONES = Need("warm_start=True, or a method that clones", lambda method: method.clones, at_once=True)
 
 
@@ -61,6 +63,7 @@ class Cloner:
         demos: the rows to fit, with `observations` and `actions`, or None. `add` takes more.
         settings: an object with the settings of `CloningSettings`, such as an `Imitator`.
         seed: fixes the held-out rows and the minibatches.
+        xla: whether to compile the updates.
     """
 
     checkpointed = (
@@ -75,7 +78,9 @@ class Cloner:
         "held_out",
     )
 
-    def __init__(self, policy: Policy, demos: Transitions | None, settings: CloningSettings, seed: int) -> None:
+    def __init__(
+        self, policy: Policy, demos: Transitions | None, settings: CloningSettings, seed: int, xla: bool = False
+    ) -> None:
         self.policy, self._settings = policy, settings
         space = policy.spaces.action
         if demos is None:
@@ -87,7 +92,6 @@ class Cloner:
             settings.refuse_changed(["clone_min_std"], f"Box actions, and the environment has {space}")
         self._rng = random_stream(seed, Stream.CLONING)
         self.training, self.held_out = self._split(len(demos.observations), settings.validation_share)
-        self._low, self._high = finite_bounds(space)
         self._observations = demos.observations
         # Whole numbers in a Box are fitted as real ones.
         actions = np.asarray(demos.actions, np.float32 if self._box else None)
@@ -96,10 +100,11 @@ class Cloner:
             policy.scale_to_actions(self._actions, loose_bounds=True)
         scaled: Any = policy if getattr(policy, "scale_to_bounds", False) else None
         self._radius = scaled.action_radius if scaled else Units.of(space).radius
+        self._bounds = [bound / self._radius for bound in finite_bounds(space)]
         self._episodes = np.zeros(len(self._actions), int) if demos.episodes is None else demos.episodes
         #: The rows that `add` took. Unlike the demonstrations, they are saved with the cloner.
         self._added: Arrays = {}
-        self._adam = MinibatchAdam(self.loss)
+        self._adam = MinibatchAdam(self.loss, xla=xla)
         self._log_std = np.log(settings.clone_min_std * self._radius)
         self.params: Arrays = {}
         self.best_error: float | None = None
@@ -187,21 +192,46 @@ class Cloner:
             return -self.policy.log_likelihood(ops, dist, actions) / entries - float(least)
         if not self._box:
             return -self.policy.distribution.log_prob(ops, dist, actions)
-        # An action at a bound says only that the mean is at least that far out, as it will be clipped.
-        over = ops.relu(dist[MU] - actions) * ops.minimum(1e6 * (self._high - actions) / self._radius, 1.0)
-        under = ops.relu(actions - dist[MU]) * ops.minimum(1e6 * (actions - self._low) / self._radius, 1.0)
-        return ((over + under) / self._radius) ** 2
+        return miss(ops, dist[MU] / self._radius, actions / self._radius, *self._bounds) ** 2
 
     def loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:
-        """The mean error, and for Box actions a pull of log σ towards `batch["log_std"]`."""
+        """The mean error, and for Box actions a pull of log σ towards `batch["log_std"]`. See `fit` for the rest."""
         ops = TensorFlowOps()
-        dist = self.policy.forward(ops, tie_options(self.policy, params), batch)
+        dist = self.policy.forward(ops, self._network(params, batch), batch)
         errors = self._errors(ops, dist, batch["actions"])
+        if "sparsity" in batch and self._box:
+            errors = ops.sqrt(errors + _SOFTNESS**2)
         if "counts" in batch:
             errors *= batch["counts"][:, None] if self._box else batch["counts"]
-        error = ops.mean(errors)
-        pull = ops.mean((dist[LOGSTD] - batch["log_std"]) ** 2) if LOGSTD in dist else 0.0
-        return error + pull, {"Error": error}
+        error = ops.mean(errors * batch["trust"] if "trust" in batch else errors)
+        if "sparsity" not in batch:
+            return error + (ops.mean((dist[LOGSTD] - batch["log_std"]) ** 2) if LOGSTD in dist else 0.0), {
+                "Error": error
+            }
+        return error + batch["sparsity"] * group_lasso(ops, params), {}
+
+    def _network(self, params: Arrays, given: Arrays) -> Arrays:
+        """The policy's own weights. Those of the relations fold into the first layer, since both are linear."""
+        own = {name: params[name] for name in params if not name.startswith(_RELATIONS)}
+        for name in (name[len(_RELATIONS) :] for name in params.keys() - own.keys()):
+            own[name] = own[name] + given["relations"] @ params[_RELATIONS + name]
+        return tie_options(self.policy, own)
+
+    def fit(
+        self, data: Arrays | Augment, rows: np.ndarray, sparsity: float, relations: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Fit the policy from new weights, with an update for each of the (updates, batch size) `rows` of `data`.
+
+        The error of Box actions is absolute, so that a few wrong labels cannot pull far, and is weighed by any `trust`.
+        `sparsity` weighs a group lasso on the inputs. The (size, K) `relations` give K further, linear inputs.
+        """
+        params = {**self.policy.params, **self.policy.init_params(rng)}
+        params = {name: np.asarray(params[name], np.float32) for name in self.policy.params}
+        for name in [name for name in params if name.endswith("/0/kernel") and relations.size]:
+            shape = relations.shape[1], params[name].shape[1]
+            params[_RELATIONS + name] = rng.standard_normal(shape, np.float32) * params[name].std()
+        given = {"sparsity": sparsity, "relations": relations.astype(np.float32)}
+        self.policy.params = self._network(descend(self._adam, params, data, rows, _FIT_RATE, given)[0], given)
 
     def round(self) -> dict[str, Any]:
         """Whole epochs, enough for 200 updates. Returns the values to log."""

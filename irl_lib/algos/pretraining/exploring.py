@@ -7,7 +7,7 @@ from typing import Callable, Sequence
 
 import numpy as np
 
-from irl_lib.algos.imitation.labels import Units
+from irl_lib.algos.pretraining.labels import Units
 from irl_lib.demos.checking.spread import deviations
 from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.adapter import Env
@@ -15,9 +15,8 @@ from irl_lib.envs.resets import StateSetter
 from irl_lib.envs.spaces import Space, as_rows
 from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
+from irl_lib.samplers.faults import checked_row
 
-#: The exploration noise: a share of the actions' range, or for discrete actions the chance of a random one.
-_NOISE = 0.3
 _STEPS_FROM_A_DEMONSTRATED_STATE = 20
 MOST_EXPERT_ROWS = 4000
 _NEIGHBOURS, _RECENT_ROWS, _DRAWN_ROWS = 16, 10_000, 32_000
@@ -38,12 +37,12 @@ def explore(
     steps: int,
     units: Units,
     seed: int,
+    noise_share: float,
     setter: StateSetter | None = None,
     starts: np.ndarray | None = None,
-    noise_share: float = _NOISE,
 ) -> Arrays:
     """Take `steps` steps of the policy plus noise, or of noise alone. With a `setter`, begin often, at `starts`."""
-    rng, space, flatten = np.random.default_rng(seed), env.spaces.action, env.spaces.observation.flatten_one
+    rng, space = np.random.default_rng(seed), env.spaces.action
     shape = steps, space.low.size
     if space.kind == "Box":
         # Whole numbers need noise enough to reach the next one.
@@ -54,7 +53,7 @@ def explore(
     taken, ended = [], True
     for step in range(steps):
         if ended:
-            before = flatten(env.reset(int(rng.integers(2**31))))
+            before = checked_row(env, env.reset(int(rng.integers(2**31))))
             if setter and starts is not None:
                 showing, before = before, starts[rng.integers(len(starts))]
                 setter.put(env, setter.aim(env, before, showing))
@@ -66,54 +65,54 @@ def explore(
             action = noise[step] if usual is None else np.where(replaced[step], noise[step], usual)
         action = space.clip(action[None])[0]
         observation, _, terminated, truncated = env.step(action)
-        after = flatten(observation)
+        after = checked_row(env, observation)
         taken.append((before, np.ravel(action), after))
-        ended = terminated or truncated or not np.isfinite(after).all()
-        before, ended = after, ended or (setter is not None and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
-    columns = zip(COLUMNS, zip(*taken))
-    return {name: np.nan_to_num(as_rows(values), posinf=0, neginf=0) for name, values in columns}
+        ended = terminated or truncated or (setter is not None and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
+        before = after
+    return {name: as_rows(values) for name, values in zip(COLUMNS, zip(*taken))}
 
 
 class Explorer:
-    """Plans the exploring, and keeps the recent steps and those that lie nearest to the expert's states."""
+    """Plans the exploring, and keeps the recent steps and those that lie nearest to the expert's states.
 
-    checkpointed: tuple[str, ...] = ("_rng", "_steps", "_neighbours", "_distances", "units")
+    Attributes:
+        before, after: some demonstrated states, and the ones that follow them.
+        mean, std: of the demonstrated states and, behind those, of their changes in a step.
+        units: the range of Box actions in which it explores.
+        steps: the stored steps' `COLUMNS`, from the oldest to the newest.
+    """
+
+    checkpointed = ("steps", "neighbours", "distances", "units")
 
     def __init__(self, demos: Transitions, space: Space, rng: np.random.Generator) -> None:
         assert demos.next_observations is not None
         self._space, self._rng = space, rng
         self._most_rows = max(_MOST_NUMBERS // demos.observations.shape[1], _FEWEST_ROWS)
         rows = np.sort(rng.permutation(len(demos.observations))[: min(MOST_EXPERT_ROWS, self._most_rows)])
-        self._before, self._after = as_rows(demos.observations[rows]), as_rows(demos.next_observations[rows])
-        pairs = np.hstack([self._before, self._after - self._before])
-        self._mean, self._std = pairs.mean(axis=0), deviations(pairs).astype(np.float32)
-        self._state_std = self._std[: self._before.shape[1]]
-        #: The range of Box actions in which it explores.
+        self.before, self.after = as_rows(demos.observations[rows]), as_rows(demos.next_observations[rows])
+        pairs = np.hstack([self.before, self.after - self.before])
+        self.mean, self.std = pairs.mean(axis=0), deviations(pairs).astype(np.float32)
+        self.state_std = self.std[: self.before.shape[1]]
         self.units = Units.of(space)
         self.forget_steps()
 
     def forget_steps(self) -> None:
         """Empty the store."""
-        self._steps: Arrays = {}
-        #: For each demonstrated state, the numbers and distances of the nearest of `_steps`.
-        self._neighbours = np.zeros((len(self._before), 0), int)
-        self._distances = np.zeros((len(self._before), 0), np.float32)
-
-    @property
-    def steps(self) -> Arrays:
-        """The stored steps' `COLUMNS`, from the oldest to the newest."""
-        return self._steps
+        self.steps: Arrays = {}
+        #: For each demonstrated state, the numbers and distances of the nearest of `steps`.
+        self.neighbours = np.zeros((len(self.before), 0), int)
+        self.distances = np.zeros((len(self.before), 0), np.float32)
 
     def draw(self) -> np.ndarray:
         """The numbers of many random `steps` to learn from, most of them near the expert's states."""
-        weights = np.sqrt(np.bincount(self._neighbours.ravel(), minlength=len(self._steps["before"]))) + _BASE_WEIGHT
+        weights = np.sqrt(np.bincount(self.neighbours.ravel(), minlength=len(self.steps["before"]))) + _BASE_WEIGHT
         return self._rng.choice(len(weights), min(_DRAWN_ROWS, self._most_rows), p=weights / weights.sum())
 
-    def exploration_jobs(
-        self, policies: Sequence[Policy | None], steps: int, setter: StateSetter | None, noise_share: float = _NOISE
+    def jobs(
+        self, policies: Sequence[Policy | None], steps: int, setter: StateSetter | None, noise_share: float
     ) -> list[Callable[[Env], Arrays]]:
         """A job for each policy, of `steps` in all. With a `setter`, the first starts from demonstrated states."""
-        starts = self._before[self._rng.integers(len(self._before), size=steps // _STEPS_FROM_A_DEMONSTRATED_STATE + 1)]
+        starts = self.before[self._rng.integers(len(self.before), size=steps // _STEPS_FROM_A_DEMONSTRATED_STATE + 1)]
         return [
             functools.partial(
                 explore,
@@ -137,8 +136,8 @@ class Explorer:
             return False
         before, actions, after = (np.concatenate([part[name] for part in results]) for name in COLUMNS)
         size, (centre, radius) = before.shape[1], self.units
-        changes = (after - before - self._mean[size:]) / self._std[size:]
-        states = ((before - self._mean[:size]) / self._state_std)[:, :WIDEST_CHECK]
+        changes = (after - before - self.mean[size:]) / self.std[size:]
+        states = ((before - self.mean[:size]) / self.state_std)[:, :WIDEST_CHECK]
         causes = np.hstack([(actions - centre) / radius, np.ones((len(actions), 1)), states])
         fit = np.linalg.lstsq(causes, changes, rcond=None)[0]
         slopes, change_at_centre = fit[: len(radius)], fit[len(radius)]
@@ -160,16 +159,16 @@ class Explorer:
     def remember(self, results: Sequence[Arrays]) -> None:
         """Add the steps that the jobs took, and drop old ones that are no demonstrated state's neighbour."""
         new = {name: np.concatenate([result[name] for result in results]) for name in COLUMNS}
-        old = len(self._steps.get("before", ()))
-        steps = {name: np.concatenate([self._steps.get(name, values[:0]), values]) for name, values in new.items()}
-        centre = self._mean[: len(self._state_std)]
-        ours, theirs = ((states - centre) / self._state_std for states in (new["before"], self._before))
+        old = len(self.steps.get("before", ()))
+        steps = {name: np.concatenate([self.steps.get(name, values[:0]), values]) for name, values in new.items()}
+        centre = self.mean[: len(self.state_std)]
+        ours, theirs = ((states - centre) / self.state_std for states in (new["before"], self.before))
         # Each row of distances lacks the demonstrated state's own squared length, which changes no order.
-        distances = np.hstack([self._distances, (ours**2).sum(axis=1) - 2 * theirs @ ours.T])
-        numbers = np.hstack([self._neighbours, np.tile(np.arange(old, old + len(ours)), (len(theirs), 1))])
+        distances = np.hstack([self.distances, (ours**2).sum(axis=1) - 2 * theirs @ ours.T])
+        numbers = np.hstack([self.neighbours, np.tile(np.arange(old, old + len(ours)), (len(theirs), 1))])
         count = int(np.clip(self._most_rows // len(theirs), 1, min(_NEIGHBOURS, distances.shape[1])))
         nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
-        self._distances, neighbours = (np.take_along_axis(table, nearest, 1) for table in (distances, numbers))
+        self.distances, neighbours = (np.take_along_axis(table, nearest, 1) for table in (distances, numbers))
         kept = np.union1d(neighbours, np.arange(old + len(ours))[-min(_RECENT_ROWS, self._most_rows) :])
-        self._neighbours = np.searchsorted(kept, neighbours)
-        self._steps = {name: values[kept] for name, values in steps.items()}
+        self.neighbours = np.searchsorted(kept, neighbours)
+        self.steps = {name: values[kept] for name, values in steps.items()}

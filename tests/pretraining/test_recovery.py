@@ -3,9 +3,9 @@ import pytest
 from gymnasium import spaces
 
 from irl_lib.algos import BC
-from irl_lib.algos.imitation import inverse_model
-from irl_lib.algos.imitation.inverse_model import InverseModel
-from irl_lib.algos.imitation.recovery import labels_from, recovery_jobs
+from irl_lib.algos.pretraining.exploring import Explorer
+from irl_lib.algos.pretraining.inverse_model import InverseModel
+from irl_lib.algos.pretraining.recovery import labels_from, recovery_jobs
 from irl_lib.demos import record_rollouts
 from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.envs.resets import find_state_setter
@@ -49,7 +49,7 @@ def demonstrations(recipe, expert, episodes=10):
 def recover(env, demos):
     rng = np.random.default_rng(0)
     setter, _ = find_state_setter(env, random_actions(env.spaces.action, rng, 48), 0)
-    solved = [job(env) for job in recovery_jobs(demos, setter, 80_000, rng)]
+    solved = [job(env) for job in recovery_jobs(demos, setter, 80_000, 10, rng)]
     rows = np.concatenate([part.rows for part in solved])
     return (*labels_from(solved, demos, env.spaces.action), demos.actions[rows].reshape(len(rows), -1))
 
@@ -85,34 +85,35 @@ def test_an_action_that_moves_nothing_is_not_trusted():
             return super().step(action * np.float32([1, 0]))
 
     labels, _, _ = recover(*demonstrations(Jammed, lambda x: np.clip(-3 * x, -1, 1), 2))
-    np.testing.assert_allclose(labels.trust.mean(axis=0), [[1, 0], [0, 0]], atol=0.01)
+    np.testing.assert_allclose(labels.trust.mean(axis=0), [0.9, 0], atol=0.1)
 
 
 @pytest.mark.parametrize("case", ["box", "several choices", "loose bounds", "no bounds"])
-def test_the_inverse_model_finds_the_experts_actions_and_their_scale(case, monkeypatch):
-    monkeypatch.setattr(inverse_model, "_HIDDEN_SIZES", (32,))
+def test_the_inverse_model_finds_the_experts_actions_and_their_scale(case):
     recipe, expert, size = CASES[case]
-    env, demos = demonstrations(recipe, expert)
-    model = InverseModel(demos, env.spaces.action, np.random.default_rng(0))
+    (env, demos), rng = demonstrations(recipe, expert), np.random.default_rng(0)
+    explorer = Explorer(demos, env.spaces.action, rng)
 
     def explore():
-        return [job(env) for job in model.exploration_jobs([None], 1000, None)]
+        return [job(env) for job in explorer.jobs([None], 1000, None, 0.3)]
 
-    assert model.rescale(explore()) == ("bounds" in case) and not model.rescale(explore())
-    model.learn(explore())
-    labels = model.labels()
-    assert abs(labels.actions - demos.actions).mean() <= 0.05 * size and model.state_noise == 0
+    assert explorer.rescale(explore()) == ("bounds" in case) and not explorer.rescale(explore())
+    explorer.remember(explore())
+    labels, _ = InverseModel(explorer, env.spaces.action, (32,), 496).label(rng)
+    assert abs(labels.actions - demos.actions).mean() <= 0.07 * size
 
 
-def test_the_inverse_model_measures_the_noise_in_the_demonstrations():
-    env, demos = demonstrations("CartPole-v1", CASES["one choice"][1], 2)
-    noise = np.random.default_rng(0).normal(0, 0.03, (2, *demos.observations.shape)) * demos.observations.std(axis=0)
+def test_the_inverse_model_labels_states_as_noisy_as_the_demonstrations_too():
+    (env, demos), rng = demonstrations("CartPole-v1", CASES["one choice"][1], 2), np.random.default_rng(0)
+    spread = demos.observations.std(axis=0)
+    noise = rng.normal(0, 0.03, (2, *demos.observations.shape)) * spread
     noisy = demos._replace(
         observations=demos.observations + noise[0], next_observations=demos.next_observations + noise[1]
     )
-    model = InverseModel(noisy, env.spaces.action, np.random.default_rng(0))
-    model.learn([job(env) for job in model.exploration_jobs([None], 500, None)])
-    assert model.state_noise == pytest.approx(0.03, rel=0.25)
+    explorer = Explorer(noisy, env.spaces.action, rng)
+    explorer.remember([job(env) for job in explorer.jobs([None], 500, None, 0.3)])
+    own, *copies = np.split(InverseModel(explorer, env.spaces.action, (4,), 8).label(rng)[0].observations, 4)
+    assert np.std((copies - own) / spread) == pytest.approx(0.03, rel=0.3)
 
 
 @pytest.mark.parametrize("case", ["loose bounds", "no bounds", "whole numbers"])

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from irl_lib.algos.imitation.exploring import Explorer
-from irl_lib.algos.imitation.fitting import Descent
-from irl_lib.algos.imitation.labels import huber
+from irl_lib.algos.pretraining.exploring import Explorer
+from irl_lib.algos.pretraining.fitting import UPDATES_FOR_XLA, descend
+from irl_lib.algos.pretraining.labels import huber
 from irl_lib.demos.checking.spread import deviations, excess
 from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.nn.layers import dense, hidden, init_mlp
 from irl_lib.nn.ops import Array, Arrays, Ops, TensorFlowOps
+from irl_lib.optim.adam import MinibatchAdam
 
-_HIDDEN_SIZES, _UPDATES, _BATCH_SIZE, _LEARNING_RATE, _HUBER_CUT = (128, 128), 1000, 64, 3e-3, 0.1
+_BATCH_SIZE, _LEARNING_RATE, _HUBER_CUT = 64, 3e-3, 0.1
 #: It learns to predict this many steps from its own predictions, so that its errors do not pile up in use.
 _STEPS_AHEAD = 4
 #: In deviations: the furthest state that the network tells apart, and the furthest that is counted at all.
@@ -32,9 +33,9 @@ def stretches(before: np.ndarray, after: np.ndarray, firsts: np.ndarray, length:
 class ForwardModel:
     """Learns s′ from (s, a) on the learner's own steps. Its states are standardised as the expert's."""
 
-    checkpointed = ("params", "_adam")
+    checkpointed = ("params",)
 
-    def __init__(self, demos: Transitions) -> None:
+    def __init__(self, demos: Transitions, hidden_sizes: tuple[int, ...], updates: int) -> None:
         assert demos.next_observations is not None
         self.mean, self.std = demos.observations.mean(axis=0, dtype=float), deviations(demos.observations)
         some = slice(None, None, excess(demos.observations))
@@ -42,7 +43,8 @@ class ForwardModel:
         #: How much each column changes in one of the expert's steps.
         self.pace = np.maximum(pace, _LEAST_SHARE_OF_USUAL_PACE * np.median(pace)).astype(np.float32)
         self.params: Arrays = {}
-        self._adam = Descent(self._loss, at_once=True)
+        self._adam = MinibatchAdam(self._loss, xla=updates >= UPDATES_FOR_XLA)
+        self._hidden_sizes, self._updates = hidden_sizes, updates
 
     def standard(self, observations: np.ndarray) -> np.ndarray:
         """Flat observations as the model's states."""
@@ -65,10 +67,10 @@ class ForwardModel:
             "states": self.standard(steps["after"])[rows],
             "counts": counts,
         }
-        widths = [len(self.pace) + len(radius), *_HIDDEN_SIZES, len(self.pace)]
+        widths = [len(self.pace) + len(radius), *self._hidden_sizes, len(self.pace)]
         params = self.params or init_mlp(rng, "forward", widths, output_norm=0.1)
-        batches = rng.integers(len(rows), size=(_UPDATES, _BATCH_SIZE))
-        self.params, loss = self._adam.run(params, data, batches, _LEARNING_RATE)
+        batches = rng.integers(len(rows), size=(self._updates, _BATCH_SIZE))
+        self.params, loss = descend(self._adam, params, data, batches, _LEARNING_RATE)
         return loss
 
     def _loss(self, params: Arrays, batch: Arrays) -> tuple[Array, Arrays]:

@@ -18,8 +18,7 @@ _UNBOUNDED = 1e6
 class Labels(NamedTuple):
     """What a policy is cloned from: (N, size) flat observations, (N, entries) actions, and how far to trust them.
 
-    `trust` is None if they are certain. For discrete actions it is a weight for each row. For Box actions it is an
-    (entries, entries) matrix for each row, which shrinks the error in the directions that are in doubt.
+    `trust` is None if they are certain. Otherwise it weighs each entry of Box actions, or each row of discrete ones.
     """
 
     observations: np.ndarray
@@ -67,24 +66,13 @@ def finite_bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def room(actions: np.ndarray, space: Space) -> dict[str, np.ndarray]:
-    """For `miss`: 1 where an action could have been higher or lower, and 0 where it is at that bound."""
-    low, high = finite_bounds(space)
-    return {"room_above": (actions < high).astype(np.float32), "room_below": (actions > low).astype(np.float32)}
-
-
-def miss(ops: Ops, predicted: Array, actions: Array, room_above: Array, room_below: Array) -> Array:
+def miss(ops: Ops, predicted: Array, actions: Array, low: np.ndarray, high: np.ndarray) -> Array:
     """predicted − actions. An action at a bound says only that the mean is at least that far out, as it is clipped."""
-    return ops.relu(predicted - actions) * room_above - ops.relu(actions - predicted) * room_below
+    above, below = (ops.minimum(1e6 * ops.relu(room), 1.0) for room in (high - actions, actions - low))
+    return ops.relu(predicted - actions) * above - ops.relu(actions - predicted) * below
 
 
 def huber(ops: Ops, errors: Array, cut: float) -> Array:
     """Half the square up to ±`cut`, and linear beyond, so that a few wrong actions cannot pull far."""
     inner = ops.stop_gradient(ops.clip(errors, -cut, cut))
     return inner * (errors - 0.5 * inner)
-
-
-def one_hot(actions: np.ndarray, space: Space) -> np.ndarray:
-    """(N, entries) discrete actions as rows that match a categorical policy's logits."""
-    indices = (actions - space.low).astype(int)
-    return np.hstack([np.eye(choices, dtype=np.float32)[indices[:, i]] for i, choices in enumerate(space.choices)])

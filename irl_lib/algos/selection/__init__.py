@@ -1,0 +1,1 @@
+"""Checks on a policy that need no reward, the choice among candidates by them, and the verdict."""
