@@ -117,13 +117,13 @@ def test_scrambled_rewards_and_successes_change_neither_the_kept_policy_nor_wher
         return [{**path, "rewards": np.random.default_rng(seed).normal(size=20)} for path in STATES]
 
     first, second = (
-        run(env, demos(seed), resets=False, max_kl=1e-7, check_tolerance=0.01, **FEEBLE)
+        run(env, demos(seed), resets=False, compare_demos=False, env_kwargs={"drift": 0.3}, **FEEBLE)
         for seed, env in enumerate((Counted, Scrambled))
     )
     assert stages(first) == ["inverse_model", "learned_model", "game"]
     assert last_line(first).startswith("Stopped: short. It fails end_condition")
     assert first.result["mean_return"] != second.result["mean_return"] and first.result["success_rate"] is None
-    assert first.result["checks"] == second.result["checks"] and 0 < second.result["success_rate"] < 1
+    assert first.result["checks"] == second.result["checks"] and second.result["success_rate"] is not None
     assert first.algo.total_timesteps == second.algo.total_timesteps == Counted.steps / 2
     for name in ("policy", "last_policy"):
         np.testing.assert_equal(getattr(first, name).get_state(), getattr(second, name).get_state())

@@ -144,8 +144,11 @@ class _Rounds(Stage):
         self.newest, self.rounds, self.stale_rounds = best.get_state(), self.rounds + 1, self.stale_rounds + 1
         if self.mark is None or nearness < (1 - _LEAST_GAIN) * self.mark:
             self.mark, self.stale_rounds = nearness, 0
-        self.is_over = self.stale_rounds >= self.workspace.settings.rounds_without_gain
+        self.is_over = self.stale_rounds >= self._patience()
         self.summary = f"{self.rounds} round{'s' * (self.rounds > 1)} of exploring and training"
+
+    def _patience(self) -> int:
+        return self.workspace.settings.rounds_without_gain
 
     def _policy(self, state: Arrays | None) -> Policy | None:
         return policy_with(self.workspace.policy, state) if state else None
@@ -168,6 +171,12 @@ class InverseModelRounds(_Rounds):
         labels, loss = self.model.label(workspace.rng)
         make, units = workspace.candidates.clone, workspace.explorer.units
         return [make(labels, RECIPES[name], workspace.rng, units) for name in names], {"InverseModelLoss": loss}
+
+    def _patience(self) -> int:
+        """Until exploring reaches the expert's states, the labels improve for many rounds before the clones show it."""
+        selector = self.workspace.selector
+        is_far = (selector.nearness or 0) > selector.checks.baseline["nearness"] / 2
+        return super()._patience() * (3 if is_far else 1)
 
     def close(self) -> None:
         self.model.close()

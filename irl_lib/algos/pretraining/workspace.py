@@ -30,7 +30,7 @@ class RoundSettings(Configurable):
 
     rounds_without_gain: int = count(3, doc="Rounds in a row whose candidates get no 5% nearer, after which they end.")
     exploration_noise: float = positive(
-        0.25, doc="The noise in exploring, as a share of the actions' range, or the chance of a random action."
+        0.3, doc="The noise in exploring, as a share of the actions' range, or the chance of a random action."
     )
     model_hidden_sizes: tuple[int, ...] = sizes(128, 128, doc="The hidden layers of the inverse and forward models.")
     model_updates: int = count(
