@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
@@ -100,6 +100,8 @@ class _Trials:
         self._scale = scale * np.sqrt(len(scale))
         self._showing, self._ended = checked_row(env, env.reset(seed)), False
         self._last_action: np.ndarray | None = None
+        #: The slope of the differences at the last solution, which the next state's is much like.
+        self.slope: np.ndarray | None = None
 
     def aim(self, before: np.ndarray, after: np.ndarray) -> None:
         self._state, self._target = self._setter.aim(self._env, before, self._showing), after
@@ -167,14 +169,19 @@ def _solve_box(trials: _Trials, start: np.ndarray, space: Space) -> tuple[np.nda
 
 
 def _gauss_newton(trials: _Trials, action: np.ndarray, space: Space) -> tuple[np.ndarray, float, np.ndarray]:
-    """Damped steps inside the bounds. Between finite differences, Broyden's update keeps the slope current."""
+    """Damped steps inside the bounds, along the last state's slope and then along fresh ones from finite differences.
+
+    Broyden's update keeps a slope current between those.
+    """
     centre, radius = Units.of(space)
     probes = np.maximum(_PROBE * radius, space.dtype.kind != "f")
     residual = trials(action)
-    for _ in range(_JACOBIANS):
+    for fresh in [False] * (trials.slope is not None) + [True] * _JACOBIANS:
         loss = start_loss = residual @ residual
-        nudges = np.where((action > centre) & (action - probes >= space.low), -probes, probes)
-        slope = np.stack([trials(action + nudge) - residual for nudge in np.diag(nudges)], axis=1) / nudges * radius
+        slope: Any = trials.slope
+        if fresh:
+            nudges = np.where((action > centre) & (action - probes >= space.low), -probes, probes)
+            slope = np.stack([trials(action + nudge) - residual for nudge in np.diag(nudges)], axis=1) / nudges * radius
         damping = 0.01 * min(loss, (slope**2).sum() / len(action)) + 1e-12
         for _ in range(_TRIES_PER_JACOBIAN if loss > _EXACT_MISS**2 else 0):
             bounds = (space.low - action) / radius, (space.high - action) / radius
@@ -192,8 +199,9 @@ def _gauss_newton(trials: _Trials, action: np.ndarray, space: Space) -> tuple[np
             action, residual, loss = tried, result, result @ result
             if loss < _EXACT_MISS**2 or share > 0.7:
                 break
-        if loss < _EXACT_MISS**2 or loss > 0.7 * start_loss:
+        if loss < _EXACT_MISS**2 or (fresh and loss > 0.7 * start_loss):
             break
+    trials.slope = slope
     hessian = slope.T @ slope
     hessian += (1e-6 * hessian.max() + 1e-12) * np.eye(len(action))
     return action, float(np.sqrt(loss)), 1 / np.diag(np.linalg.inv(hessian)) / radius**2
