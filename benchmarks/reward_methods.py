@@ -84,7 +84,7 @@ def run(job: str, seed: int, **settings: Any) -> dict[str, Any]:
     elif job == "density":
         model = Density("Pendulum-v1", pendulum_experts(), **usual)
     else:
-        model = Preferences("tasks:Puck-v0" if "Puck" in job else "Pendulum-v1", ask="true-reward", **usual)
+        model = Preferences("suite_tasks:Puck-v0" if "Puck" in job else "Pendulum-v1", ask="true-reward", **usual)
     with model:
         model.learn(50_000 if job == "mce-estimated" else STEPS, watch, progress=False)
         result = {"cpu_seconds": seconds(), "steps": model.algo.total_timesteps, "reached": reached[:1]}

@@ -1,8 +1,8 @@
-"""Fresh TRPO agents on saved rewards alone, each seed with its own imitation run. All settings are the defaults.
+"""Fresh TRPO agents on saved rewards alone, each seed with its own run from states alone, with default settings.
 
 An interrupted script goes on where it stopped, from the checkpoints in --runs.
 
-python benchmarks/saved_rewards.py                           # every job; the discriminators' for seed 0 only
+python benchmarks/saved_rewards.py
 python benchmarks/saved_rewards.py Hopper airl-Pendulum --seeds 0 --jobs 1
 """
 
@@ -10,43 +10,47 @@ from __future__ import annotations
 
 import functools
 import pathlib
+import warnings
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
-from common import DEMOS, ROOT, TASKS, print_row, read_results, run_missing, table_parser
+from common import ROOT, print_row, read_results, run_missing, table_parser
+from suite import TASKS, Task, demonstrations, measure
 
 from irl_lib import load, load_expert_rollouts, load_policy
 from irl_lib.algos import AIRL, FixedReward, HeadStartOptionGAN
 from irl_lib.demos import bundled_demonstrations
+from irl_lib.process import claim_process
 from irl_lib.runs.folder import CHECKPOINT, read_config
-from irl_lib.samplers import evaluate_policy
 
 
 class Job(NamedTuple):
-    """The agent takes `steps` steps in `new_env`, or else in `env`. With `airl_steps`, the run is AIRL's."""
+    """The agent takes `steps` steps in `new_env`, or else in the task's own. With `airl`, the run is AIRL's."""
 
-    env: str
+    task: Task
     steps: int
     new_env: str = ""
-    ranked: bool = True
-    airl_steps: int = 0
+    airl: bool = False
 
 
-_RANKED = {
-    "HalfCheetah": Job("HalfCheetah-v4", 500_000),
-    "Hopper": Job("Hopper-v4", 600_000),
-    "Walker2d": Job("Walker2d-v4", 1_500_000),
-    "MountainCar": Job("MountainCar-v0", 300_000),
-    "Pendulum": Job("Pendulum-v1", 300_000),
-    "HalfCheetah-heavy": Job("HalfCheetah-v4", 500_000, "HalfCheetahGravityOneAndHalf-v4"),
-    "CartPole": Job("CartPole-v1", 100_000),
-    "InvertedPendulum": Job("InvertedPendulum-v5", 100_000),
-}
+def walker(name: str, steps: int, new_env: str = "") -> Job:
+    return Job(TASKS[name]._replace(episodes=10), steps, new_env)
+
+
 JOBS = {
-    **_RANKED,
-    "airl-Pendulum": Job("Pendulum-v1", 300_000, ranked=False, airl_steps=300_000),
-    "airl-CartPole": Job("CartPole-v1", 100_000, ranked=False, airl_steps=100_000),
-    **{f"discriminator-{name}": job._replace(ranked=False) for name, job in list(_RANKED.items())[:5]},
+    "Reacher": Job(TASKS["Reacher"], 300_000),
+    "Acrobot": Job(TASKS["Acrobot"], 300_000),
+    "Maze": Job(TASKS["Maze"]._replace(success=None, episodes=50), 300_000),
+    "LunarLander": Job(TASKS["LunarLander"], 600_000),
+    "Hopper": walker("Hopper", 600_000),
+    "HalfCheetah": walker("HalfCheetah", 500_000),
+    "HalfCheetah-heavy": walker("HalfCheetah", 500_000, "HalfCheetahGravityOneAndHalf-v4"),
+    "Walker2d": walker("Walker2d", 1_500_000),
+    "Ant": walker("Ant", 1_500_000),
+    "MountainCar": Job(Task("MountainCar-v0", -125, "openai-imitation/trajs_mountaincar.h5", 50), 300_000),
+    "Pendulum": Job(Task("Pendulum-v1", -250, "stable-baselines/expert_pendulum.npz", 50), 300_000),
+    "airl-Pendulum": Job(Task("Pendulum-v1", -250, episodes=50), 300_000, airl=True),
+    "airl-CartPole": Job(Task("CartPole-v1", 475, episodes=10), 100_000, airl=True),
 }
 
 
@@ -61,30 +65,37 @@ def finish(folder: pathlib.Path, make: Callable[[], Any], steps: int | None) -> 
 
 
 def run(runs: pathlib.Path, job: str, seed: int) -> dict[str, Any]:
-    env, steps, new_env, ranked, airl_steps = JOBS[job]
-    method, usual = AIRL if airl_steps else HeadStartOptionGAN, {"seed": seed, "workers": 0}
-    demos = bundled_demonstrations(env) if airl_steps else DEMOS / TASKS[env].demos
-    source = finish(
-        runs / f"{method.__name__}-{env}-{seed}",
-        lambda: method(env, load_expert_rollouts(demos), **usual),
-        airl_steps or None,
+    import irl_lib.envs.gravity  # noqa: F401 (registers the heavy task)
+
+    claim_process()
+    warnings.simplefilter("ignore")
+    task, steps, new_env, airl = JOBS[job]
+    demos, expert = (
+        (load_expert_rollouts(bundled_demonstrations(task.env)), None) if airl else demonstrations(task, seed)
     )
-    new = finish(runs / f"{job}-{seed}", lambda: FixedReward(new_env or env, source, ranked=ranked, **usual), steps)
-    returns = {
-        name: round(evaluate_policy(load_policy(folder), new_env or env, TASKS[env].episodes)["mean_return"], 1)
-        for name, folder in (("own_policy", source), ("new_agent", new))
-    }
-    return {"steps": steps, "expert": round(read_config(source)["expert_return"], 1), **returns}
+    method, usual = AIRL if airl else HeadStartOptionGAN, {"seed": seed, "workers": 0}
+    folder = runs / f"{method.own_name()}-{task.env}-{seed}"
+    source = finish(folder, lambda: method(task.env, demos, **usual), steps if airl else None)
+    task = task._replace(env=new_env or task.env)
+    new = finish(runs / f"{job}-{seed}", lambda: FixedReward(task.env, source, **usual), steps)
+    figures = {"untrained": measure(task, None)}
+    for name, policy in (("own_policy", load_policy(source)), ("new_agent", load_policy(new))):
+        figures[name] = measure(task, lambda state, policy=policy: policy.act(state, deterministic=True)[0])
+    result = {name: read_config(new)["result"][name] for name in ("verdict", "exploited")}
+    figures["expert"] = expert or read_config(source)["expert_return"]
+    return {"steps": steps, **{name: round(figure, 2) for name, figure in figures.items()}, **result}
 
 
 def print_table(results: list[dict[str, Any]]) -> None:
-    print("| Job | Steps | Expert | Seeds | The run's own policy | The new agent | Median |\n" + "|---" * 7 + "|")
+    print_row("Job", "Steps", "Expert", "Seeds", "The run's own policy", "The new agent", "Median", "Verdict")
     for job in JOBS:
         rows = sorted((row for row in results if row["job"] == job), key=lambda row: row["seed"])
         if rows:
-            cells = [", ".join(f"{row[name]:.0f}" for row in rows) for name in ("seed", "own_policy", "new_agent")]
-            median = np.median([row["new_agent"] for row in rows])
-            print_row(job, f"{rows[0]['steps']:,}", f"{rows[0]['expert']:.0f}", *cells, f"{median:.0f}")
+            cells = [", ".join(f"{row[name]:.4g}" for row in rows) for name in ("seed", "own_policy", "new_agent")]
+            median, verdicts = np.median([row["new_agent"] for row in rows]), [row.get("verdict", "") for row in rows]
+            print_row(
+                job, f"{rows[0]['steps']:,}", f"{rows[0]['expert']:.4g}", *cells, f"{median:.4g}", ", ".join(verdicts)
+            )
 
 
 def main() -> None:
@@ -94,10 +105,8 @@ def main() -> None:
     args = parser.parse_args()
     for name in set(args.names) - JOBS.keys():
         parser.error(f"there is no job '{name}'")
-    for name in args.names or JOBS:
-        # One job at a time, since several share an imitation run.
-        seeds = [seed for seed in args.seeds if not (seed and name.startswith("discriminator"))]
-        keys = [dict(job=name, seed=seed) for seed in seeds]
+    for name in args.names or JOBS:  # one job at a time, since some share an imitation run
+        keys = [dict(job=name, seed=seed) for seed in args.seeds]
         run_missing(functools.partial(run, args.runs), keys, args.results, args.jobs)
     print_table(read_results(args.results))
 

@@ -47,6 +47,7 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group().add_argument
     source("--curiosity", action="store_true", help="add a reward for surprise to the environment's")
     source("--reward", metavar="RUN", help="learn from this run's reward, in place of the environment's")
+    parser.add_argument("--json", action="store_true", help="with --reward, print the verdict as JSON")
     parser.add_argument("--reward-kind", choices=KINDS, help="default: ranked, unless the method learns its own")
 
 
@@ -218,8 +219,8 @@ def _load_experts(
 def _saved_reward(args: argparse.Namespace, config: dict[str, Any], method: Any, notes: dict[str, Any]) -> Any:
     """The arguments that name the reward for `train --reward`, and none for any other `train`."""
     if method != FIXED_REWARD:
-        if args.reward_kind:
-            raise UsageError("--reward-kind needs --reward RUN.")
+        if args.reward_kind or args.json:
+            raise UsageError(f"{'--json' if args.json else '--reward-kind'} needs --reward RUN.")
         return {}
     _refuse_arguments(args, _changes(args), "reward", "ranked")
     earlier = config if args.reward is None else {}

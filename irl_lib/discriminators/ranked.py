@@ -41,6 +41,9 @@ class RankedReward(FittedReward):
     updates: int = count(3000, doc="Adam steps in the fit.")
     batch_size: int = count(256, doc="Rows in each of them, or on each side if it is fitted to pairs.", most=10_000)
     learning_rate: float = positive(1e-3, doc="Adam's step size.")
+    survival_share: float = number(
+        0.25, 0, 1, doc="What a state near the demonstrations earns whatever its grade, so that it pays not to fall."
+    )
     end_share: float = number(
         0.75, 0, 1, doc="The share of the reward that is for the demonstrations' end condition, where one holds."
     )
@@ -67,7 +70,7 @@ class RankedReward(FittedReward):
         # Below 0, an episode's end would be better than going on.
         reward = NUMPY.softplus(_FLOOR_SHARPNESS * self._outputs(NUMPY, self.params, inputs)) / _FLOOR_SHARPNESS
         if self.closeness:
-            reward = reward * self.closeness(observations)
+            reward = (self.survival_share + (1 - self.survival_share) * reward) * self.closeness(observations)
         if self.end_condition:
             reward = (1 - self.end_share) * reward + self.end_share * self.end_condition.reward(observations) / 2
         return reward

@@ -55,7 +55,7 @@ def set_aside(folder: pathlib.Path, copy: bool = False) -> pathlib.Path | None:
         picture = run_folder.picture_path(folder)
         files.update({PLOT: picture} if picture.exists() and is_ours(picture) else {})
         for name in () if copy else (run_folder.ANSWERS, run_folder.EXPLOITS):
-            files.update({name: folder / name} if any((folder / name).glob("0*.npz")) else {})
+            files.update({name: folder / name} if any((folder / name).glob("*.npz")) else {})
         aside = pathlib.Path(run_folder.claim_numbered(str(folder / "replaced")))
         for name, path in files.items():
             if copy:

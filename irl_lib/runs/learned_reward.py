@@ -62,6 +62,8 @@ class LearnedReward:
         self.discriminator, self.features = discriminator, features or Features(None, discriminator.spaces)
         self.spaces = self.features.env_spaces
         self.log_odds, self.gamma, self.floor = log_odds, gamma, floor
+        #: The folder that it was loaded from or saved in, if any.
+        self.run: pathlib.Path | None = None
 
     def __call__(self, observation: Any, action: Any = None, next_observation: Any = None) -> Any:
         """The reward: a float, or (N,) for a batch."""
@@ -104,6 +106,15 @@ class LearnedReward:
         if ended.any():
             endings[ended] = self._ending(**{name: values[last] for name, values in rows.items()})
         return self.score_rows(rows), endings
+
+    def returns(self, paths: list[dict[str, Any]], horizon: int) -> np.ndarray:
+        """Each episode's sum of rewards. The steps from a termination to the `horizon` count at the ending's worth."""
+        reward = copy.copy(self)
+        reward.gamma = reward.gamma or 1.0  # without a future, an ending would be worth nothing
+        rewards, endings = reward.score_paths(paths)
+        lengths = np.array([len(path["observations"]) for path in paths])
+        after_the_end = np.maximum(horizon - lengths, 0) * endings / absorbed_steps(reward.gamma, horizon)
+        return np.add.reduceat(rewards, np.cumsum(lengths) - lengths) + after_the_end
 
     def check_spaces(self, observation: Space, action: Space) -> None:
         """Refuse an environment with other spaces than the reward's."""
@@ -254,7 +265,9 @@ def load_reward(
         warnings.warn(f"{run} has trained on since its ranked reward was fitted. fit_reward renews it.", stacklevel=2)
     ending = {} if ranked else {"log_odds": config.get("absorbing_log_odds"), "floor": config.get("absorbing_floor", 0)}
     features = run_features(folder, demo_features)
-    return LearnedReward(network, gamma=settings.get("algo.gamma", 0.99), features=features, **ending)
+    reward = LearnedReward(network, gamma=settings.get("algo.gamma", 0.99), features=features, **ending)
+    reward.run = folder.resolve()
+    return reward
 
 
 def policy_digest(folder: pathlib.Path) -> str:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from irl_lib.discriminators.base import absorbed_steps, row_names
+from irl_lib.discriminators.base import row_names
 from irl_lib.nn.ops import Arrays
 from irl_lib.runs.figures import figure_of, plain_text
 from irl_lib.runs.learned_reward import LearnedReward
 from irl_lib.runs.reward_map import Entry, entries_of, moved
 from irl_lib.runs.saved_run import SavedRun
 from irl_lib.samplers.graded import LEVELS
-from irl_lib.samplers.paths import Path, split
 
 _STEPS_PER_LEVEL, _EPISODES_PER_LEVEL = 1000, 3
 _SLOPE_ROWS, _MOST_INPUTS = 500, 400
@@ -52,7 +50,7 @@ class RewardReport:
         paths = [path for group in groups for path in group]
         self.levels = np.repeat(np.arange(len(LEVELS)), [len(group) for group in groups])
         self.true_returns = np.array([path["true_rewards"].sum() for path in paths])
-        self.learned_returns = _learned_returns(reward, paths, saved.source.spaces.max_pathlength)
+        self.learned_returns = reward.returns(paths, saved.source.spaces.max_pathlength)
 
         names = row_names(reward.discriminator)
         seen = [reward.features.of_rows({name: path[name] for name in names}) for path in paths]
@@ -131,17 +129,6 @@ class RewardReport:
         names = [plain_text(effect[0]) for effect in shown]
         axes.barh(range(len(shown)), [effect[3] for effect in shown], tick_label=names, color="C7")
         axes.set(title="Inputs that move it most", xlabel="change of reward per deviation, or per other value")
-
-
-def _learned_returns(reward: LearnedReward, paths: list[Path], horizon: int) -> np.ndarray:
-    """Each episode's sum of rewards up to the time limit, with the steps after an early end counted in."""
-    reward = copy.copy(reward)
-    reward.gamma = reward.gamma or 1.0  # without a future, an ending would be worth nothing
-    rewards, endings = reward.score_paths(paths)
-    after_the_end = endings / absorbed_steps(reward.gamma, horizon)
-    return np.array(
-        [steps.sum() + (horizon - len(steps)) * each for steps, each in zip(split(rewards, paths), after_the_end)]
-    )
 
 
 def _flat(values: np.ndarray) -> np.ndarray:

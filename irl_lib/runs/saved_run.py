@@ -25,7 +25,7 @@ from irl_lib.samplers.graded import Level, graded_paths
 from irl_lib.samplers.paths import Path
 
 #: The methods in config.json that imitate nobody.
-_NO_IMITATION = (None, "curiosity", "fixed-reward", "prefer")
+NO_IMITATION = (None, "curiosity", "fixed-reward", "prefer")
 
 
 class SavedRun:
@@ -51,7 +51,7 @@ class SavedRun:
     @property
     def imitates(self) -> bool:
         """Whether the folder holds an imitation run, or the user has given demonstrations."""
-        return self.config.get("method") not in _NO_IMITATION or self._experts is not None
+        return self.config.get("method") not in NO_IMITATION or self._experts is not None
 
     def graded(self, levels: Sequence[Level], steps: int, rng: np.random.Generator, episodes: int = 1) -> list[Any]:
         """For each level, paths of the run's policy with at least that many steps and episodes."""
@@ -62,19 +62,28 @@ class SavedRun:
 
     def experts(self) -> list[Path]:
         """The demonstrations. There may be none, as where the run asked an expert for labels."""
-        if self._experts is not None:
-            return episodes_in(self._experts)
-        if any((self.folder / name).exists() for name in (run_folder.CHECKPOINT, run_folder.PREVIOUS_CHECKPOINT)):
-            return from_groups(read_checkpoint(self.folder)["demos"])
-        if "demos" not in self.config:
-            raise UsageError(f"{self.name} has no checkpoint to take its demonstrations from. Give experts (--demos).")
-        files = self.config["demos"] or bundled_demonstrations(self.config["env"])
-        return load_expert_rollouts(files, **self.config.get("demo_options", {}))
+        return demonstrations_of(self.folder) if self._experts is None else episodes_in(self._experts)
+
+    def exploits(self) -> list[list[Path]]:
+        """The episodes of each agent that has been found to exploit the run's reward."""
+        return [load_expert_rollouts(file) for file in sorted((self.folder / run_folder.EXPLOITS).glob("*.npz"))]
 
     def transitions(self, episodes: Any, network: Discriminator) -> Transitions:
         """The steps of demonstrations, with what the network looks at."""
         need_actions = "actions" in row_names(network)
         return self.features.transitions(episodes, need_actions=need_actions, need_next=network.needs_next_observations)
+
+
+def demonstrations_of(folder: pathlib.Path) -> list[Path]:
+    """The demonstrations in a run's checkpoint, or else in the files that it names."""
+    if any((folder / name).exists() for name in (run_folder.CHECKPOINT, run_folder.PREVIOUS_CHECKPOINT)):
+        return from_groups(read_checkpoint(folder)["demos"])
+    config = config_of(folder)
+    if "demos" not in config:
+        raise UsageError(f"{folder} has no checkpoint to take its demonstrations from. Give experts (--demos).")
+    return load_expert_rollouts(
+        config["demos"] or bundled_demonstrations(config["env"]), **config.get("demo_options", {})
+    )
 
 
 def episodes_in(given: Any) -> list[Path]:

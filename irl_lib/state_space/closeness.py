@@ -9,8 +9,8 @@ import numpy as np
 _NEIGHBOURS, _MOST_STATES, _MOST_NUMBERS, _ROWS_AT_ONCE = 5, 1000, 250_000, 2000
 #: This share of the poor behaviour's variance is added to a feature's, since the expert may hold it constant.
 _POOR_VARIANCE_SHARE = 0.1
-#: In this last share of an episode, the expert is taken to have reached its goal, if it has one.
-_LATE_SHARE = 0.2
+#: This share of an episode is its start, and as much is its end, where the expert has reached any goal.
+_EDGE_SHARE = 0.2
 
 
 class Closeness(NamedTuple):
@@ -55,17 +55,19 @@ def fit_closeness(
 
     A feature counts less as it settles at another value in each episode. So a goal, and the pose that reaches it, do
     not count, while a relation between the two does, and a goal that nobody demonstrated is as close as the others.
+    The episodes' starts are left out, or an agent that never sets out would be close.
     """
     relations = np.zeros((poor_states.shape[1], 0)) if relations is None else relations
     features = [_features(rows, relations) for rows in episodes]
     every = np.concatenate(features)
     centre, variance = every.mean(axis=0), every.var(axis=0)
-    settled = np.array([rows[-max(int(_LATE_SHARE * len(rows)), 1) :].mean(axis=0) for rows in features])
+    settled = np.array([rows[-max(int(_EDGE_SHARE * len(rows)), 1) :].mean(axis=0) for rows in features])
     weight = np.clip(1 - _ratio(settled.var(axis=0), variance), 0, 1)
     precision = _ratio(weight, variance + _POOR_VARIANCE_SHARE * _features(poor_states, relations).var(axis=0))
     scale = np.sqrt(precision / max(precision @ variance, 1))
-    kept = rng.permutation(len(every))[: min(_MOST_STATES, max(_MOST_NUMBERS // len(centre), _NEIGHBOURS))]
-    return Closeness(relations, centre, scale, ((every[kept] - centre) * scale).astype(np.float32))
+    later = np.concatenate([rows[int(_EDGE_SHARE * len(rows)) :] for rows in features])
+    kept = rng.permutation(len(later))[: min(_MOST_STATES, max(_MOST_NUMBERS // len(centre), _NEIGHBOURS))]
+    return Closeness(relations, centre, scale, ((later[kept] - centre) * scale).astype(np.float32))
 
 
 def _features(states: np.ndarray, relations: np.ndarray) -> np.ndarray:

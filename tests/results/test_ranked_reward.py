@@ -171,6 +171,14 @@ def test_preferred_pairs_order_the_rewards_and_say_whether_ending_soon_is_the_ai
     assert (reward.ending([0.4, 0.4]) > 0) == finishes
 
 
+@pytest.mark.parametrize(("consistent", "low", "high"), [(True, 1, 1), (False, 0.2, 0.8)])
+def test_the_accuracy_on_pairs_is_of_those_that_the_fit_has_not_seen(consistent, low, high, tmp_path):
+    places = np.random.default_rng(0).uniform(-1, 1, (100, 2, 2))
+    places[:, 0, 0] += 3 * consistent
+    pairs = [[{"observations": np.tile(place, (2, 1))} for place in pair] for pair in places]
+    assert low <= fit_reward(tmp_path, env=Point, pairs=pairs, **QUICK).discriminator.held_out_accuracy <= high
+
+
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
@@ -225,6 +233,7 @@ def test_the_command_fits_reports_and_draws_and_keeps_a_users_own_ranking(run, t
     own = tmp_path / "own"
     files = tmp_path / "far.npz", tmp_path / "near.npz"
     assert cli("reward", own, "--env", "RankedPoint-v0", "--pairs", *files, *quick) == 0
+    assert "fewer than 5 pairs" in capsys.readouterr().out
     shutil.copy(own / "ranked_reward.npz", run)
     assert cli("reward", run, "--out", tmp_path / "own.svg") == 0
     assert "Kept the reward" in capsys.readouterr().out and (tmp_path / "own.svg").exists()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import pathlib
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Iterator
 
 from irl_lib.algos.core.algorithm import Algorithm
 from irl_lib.algos.core.assembly import Assembly, describe_parts
@@ -17,6 +18,7 @@ from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
 from irl_lib.policies.base import Policy
 from irl_lib.runs import folder as run_folder
+from irl_lib.runs.progress import Progress
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import Setting, from_file
 
@@ -39,6 +41,7 @@ class Trainer(Model):
     takes_parts: ClassVar[bool] = False
     #: What `preset="paper"` sets, beside the learner's own values.
     paper: ClassVar[Parts] = {}
+    _bar: Progress | None = None
 
     def __init__(
         self, env: Any = None, *, env_kwargs: dict[str, Any] | None = None, preset: str | None = None, **settings: Any
@@ -101,6 +104,20 @@ class Trainer(Model):
         config = self.algo.get_config()
         own = {f"trainer.{name}": value for name, value in self.get_settings().items()}
         return {**config, "method": self.method_name(), "settings": {**config["settings"], **own}}
+
+    def _say(self, message: str) -> None:
+        """Log a line, and show it above the progress line."""
+        self.logger.log(message)
+        if self._bar:
+            self._bar.say(message)
+
+    @contextlib.contextmanager
+    def _progress(self, steps: int | None) -> Iterator[Progress]:
+        with super()._progress(steps) as self._bar:
+            try:
+                yield self._bar
+            finally:
+                self._bar = None
 
     def close(self) -> None:
         self.algo.close()

@@ -88,7 +88,6 @@ class Imitator(Trainer, CheckSettings, CloningSettings):
         self.comparison_steps = 0
         self._keeper: Keeper | None = None
         self._counted_judging = 0
-        self._bar: Progress | None = None
         if preset == "paper" and not {"judge", "trainer.judge", "trainer.keep_nearest"} & settings.keys():
             settings.setdefault("keep_nearest", False)
         super().__init__(env, env_kwargs=env_kwargs, preset=preset, **settings)
@@ -291,21 +290,12 @@ class Imitator(Trainer, CheckSettings, CloningSettings):
     def _steps_spent(self) -> str:
         return f"{self._counted_judging:,} of them for the checks"
 
-    def _say(self, message: str) -> None:
-        """Log a line, and show it above the progress line."""
-        self.logger.log(message)
-        if self._bar:
-            self._bar.say(message)
-
     @contextlib.contextmanager
     def _progress(self, steps: int | None) -> Iterator[Progress]:
-        with super()._progress(steps) as self._bar:
-            try:
-                if self.experts and not self.history:
-                    self._say(spread_text(self.experts))
-                yield self._bar
-            finally:
-                self._bar = None
+        with super()._progress(steps) as bar:
+            if self.experts and not self.history:
+                self._say(spread_text(self.experts))
+            yield bar
 
     def _write_networks(self, folder: pathlib.Path) -> None:
         super()._write_networks(folder)

@@ -21,7 +21,7 @@ from irl_lib.nn.ops import NUMPY, Arrays
 from irl_lib.optim.adam import MinibatchAdam
 from irl_lib.samplers.graded import Level, graded_paths
 from irl_lib.samplers.paths import Path
-from irl_lib.settings import Setting, count, number
+from irl_lib.settings import Setting, count, number, optional
 from irl_lib.trust import function_named
 
 PERSON, TRUE_REWARD = "me", "true-reward"
@@ -61,7 +61,9 @@ class Preferences(OwnRewardTrainer):
     )
     questions: int = count(300, doc="How many pairs it asks about in all, with any that are skipped.", most=100_000)
     questions_per_round: int = count(15, doc="How many it asks about before it fits the reward again.", most=1000)
-    clip_length: int = count(25, doc="The steps in a clip, or fewer if episodes are shorter.", most=10_000)
+    clip_length: int | None = optional(
+        count(None, doc="The steps in a clip. None is 10, or 50 for a person, who needs time to see.", most=10_000)
+    )
     held_out_share: float = number(
         0.1, 0, 0.5, doc="The share of the questions that are about random pairs, and only measure the accuracy."
     )
@@ -81,13 +83,12 @@ class Preferences(OwnRewardTrainer):
         if not isinstance(self.discriminator, PreferenceReward):
             raise UsageError("prefer learns a PreferenceReward, so leave out discriminator.")
         spaces, source = self.algo.spaces, self.algo.samplers.source
-        self._length = min(self.clip_length, spaces.max_pathlength)
+        self._length = min(self.clip_length or (50 if self.ask == PERSON else 10), spaces.max_pathlength)
         self.answers = Answers({"env": source.id, "spaces": repr(spaces[:2]), "clip_length": self._length})
         self.held_out_accuracy: float | None = None
         self._adam = MinibatchAdam(self.discriminator.loss)
         #: How many questions the reward has been fitted to, and the clips' steps that the log has yet to count.
         self._fitted = self._clip_steps = 0
-        self._bar: Any = None
         self._function = self.ask if callable(self.ask) else None
         if isinstance(self.ask, str) and ":" in self.ask:
             self._function = function_named(self.ask, "ask")
@@ -190,23 +191,13 @@ class Preferences(OwnRewardTrainer):
     def _decided(self) -> list[Arrays]:
         return [question for question in self.answers.answered(held_out=True) if question["label"] != 0.5]
 
-    @contextlib.contextmanager
-    def _progress(self, steps: int | None) -> Any:
-        with super()._progress(steps) as self._bar:
-            try:
-                yield self._bar
-            finally:
-                self._bar = None
-
     def _finish_learning(self) -> None:
         message = f"It has asked {len(self.answers.questions)} questions. "
         if self.held_out_accuracy is None:
             message += "No held-out pair has a better clip, so the reward's accuracy is unknown."
         else:
             message += f"The reward gets {self.held_out_accuracy:.0%} of {len(self._decided())} held-out pairs right."
-        self.logger.log(message)
-        if self._bar:
-            self._bar.say(message)
+        self._say(message)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "held_out_accuracy": self.held_out_accuracy}

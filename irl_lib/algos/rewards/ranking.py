@@ -34,6 +34,8 @@ from irl_lib.state_space.end_condition import fit_end_condition
 _MOST_NUMBERS = 100_000_000
 #: A grade falls to 0 over about this many steps before an ending that is not the expert's.
 _FALLING_STEPS = 50
+#: It rises over about this share of the demonstrations' length.
+_RISING_SHARE = 0.2
 #: The methods whose own reward is made to train a new agent.
 OWN_REWARDS = ("airl", "mce", "density", "prefer")
 
@@ -142,8 +144,10 @@ def _fit(
     network.setup(saved.features.spaces, rng)
     network.ranked_by_user = groups is not None or pairs is not None
     if network.ranked_by_user:
-        if steps is not None:
-            raise UsageError("steps_per_level needs the run's policy, which groups and pairs take the place of.")
+        for name in sorted({"survival_share", "end_share"} & settings.keys()) + ["steps_per_level"] * (
+            steps is not None
+        ):
+            raise UsageError(f"{name} needs the run's demonstrations and policy, which groups and pairs replace.")
         best, implied = (_fit_pairs if groups is None else _fit_groups)(network, saved, groups or pairs or [])
     else:
         steps = count(1).check("steps_per_level", 4000 if steps is None else steps)
@@ -159,7 +163,9 @@ def _fit(
         }
     if implied if finishes is None else finishes:
         network.fit_endings(last_steps(best, network))
-    return LearnedReward(network, gamma=saved.settings.get("algo.gamma", 0.99), features=saved.features)
+    reward = LearnedReward(network, gamma=saved.settings.get("algo.gamma", 0.99), features=saved.features)
+    reward.run = saved.folder.resolve()
+    return reward
 
 
 def _fit_levels(
@@ -182,20 +188,29 @@ def _fit_levels(
     if not saved.settings.get("trainer.absorbing_states", True):
         # Users turn that off where recordings were only cut short, so the policy must finish early too.
         finishes &= np.mean([path["terminated"] for path in levels[0]]) >= 0.5
-    grades = [level.grade * (1 if finishes else _survival(paths)) for level, paths in zip(LEVELS, levels)]
-    network.fit_grades([_rows(demos, network), *rows], [1.0, *grades])
+    rise = _RISING_SHARE * float(np.mean(demos.episode_lengths))
+    grades: list[Any] = [_grades(1.0, [(len(states), False) for states in _whole_episodes(demos)], rise)]
+    for level, paths in zip(LEVELS, levels):
+        episodes = [(len(path["actions"]), path["terminated"] and not finishes) for path in paths]
+        grades.append(_grades(level.grade, episodes, rise))
+    exploits = [_rows(saved.transitions(episodes, network), network) for episodes in saved.exploits()]
+    network.fit_grades([_rows(demos, network), *rows, *exploits], grades + [0.0] * len(exploits))
     if not has_images(network.spaces.observation):  # distances between frames say little
-        episodes = _whole_episodes(demos)
-        end = network.end_condition = fit_end_condition(episodes, finishes)
+        shown = _whole_episodes(demos)
+        end = network.end_condition = fit_end_condition(shown, finishes)
         poor = np.concatenate([group["observations"] for group in rows])
-        network.closeness = fit_closeness(episodes, poor, end.relations if end else None, rng)
+        network.closeness = fit_closeness(shown, poor, end.relations if end else None, rng)
     return demos, finishes
 
 
-def _survival(paths: list[Path]) -> np.ndarray:
-    """For each step, 1 unless its episode terminates soon. A state from which the policy falls is no good one."""
-    left = [np.arange(len(path["actions"]))[::-1] + (0 if path["terminated"] else np.inf) for path in paths]
-    return 1 - np.exp(-np.concatenate(left) / _FALLING_STEPS)
+def _grades(grade: float, episodes: list[tuple[int, bool]], rise: float) -> np.ndarray:
+    """A group's grade for each step of episodes that are given as (length, whether it ends in a fall).
+
+    It rises from 0 at the start, which is nobody's achievement, and sinks to 0 again before a fall.
+    """
+    steps = [(np.arange(length), np.arange(length)[::-1] + (0 if falls else np.inf)) for length, falls in episodes]
+    since, until = np.concatenate(steps, axis=1)
+    return grade * (1 - np.exp(-since / rise)) * (1 - np.exp(-until / _FALLING_STEPS))
 
 
 def _whole_episodes(demos: Transitions) -> list[np.ndarray]:
