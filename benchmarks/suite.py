@@ -32,6 +32,9 @@ class Task(NamedTuple):
     settings: tuple[tuple[str, Any], ...] = ()
     options: tuple[tuple[str, Any], ...] = ()
     noise: float = 0.0
+    #: The columns that the demonstrations keep, and one row in how many.
+    columns: int | None = None
+    stride: int = 1
     kept: tuple[str, ...] = ("observations", "next_observations", "timesteps", "terminated", "truncated")
 
 
@@ -71,6 +74,10 @@ TASKS = {
     "Walker2d-noisy": cs285("Walker2d", 4845, noise=0.02, kept=("observations",)),
     "Hopper-no-resets": cs285("Hopper", 3346, settings=NO_RESETS),
     "Walker2d-no-resets": cs285("Walker2d", 4845, settings=NO_RESETS),
+    "Humanoid": recorded("Humanoid-v5", 7605),
+    "HalfCheetah-poses": cs285("HalfCheetah", 3632, columns=8, settings=(("demo_features", "0:8"),)),
+    "Hopper-poses": cs285("Hopper", 3346, columns=5, settings=(("demo_features", "0:5"),)),
+    "HalfCheetah-half-rate": cs285("HalfCheetah", 3632, stride=2),
 }
 QUICK = "Hopper", "HalfCheetah", "Walker2d", "Skills", "Battery", "Blackjack", "Acrobot"
 
@@ -89,6 +96,8 @@ def demonstrations(task: Task, seed: int) -> tuple[list[dict[str, Any]], float]:
         act, count = EXPERTS[task.env]
         paths, expert = record_rollouts(task.env, act, episodes=count, seed=0), measure(task, act)
     episodes = [{name: path[name] for name in task.kept if name in path} for path in paths]
+    if task.columns or task.stride > 1:
+        episodes = [{"observations": path["observations"][:: task.stride, : task.columns]} for path in paths]
     if task.noise:
         rng, spread = np.random.default_rng(seed), np.concatenate([path["observations"] for path in paths]).std(axis=0)
         for episode in episodes:

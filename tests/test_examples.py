@@ -27,4 +27,5 @@ def test_the_example_runs_on_a_small_budget(script, tmp_path, monkeypatch, capfd
     run(script)
     output, errors = capfd.readouterr()
     assert ast.literal_eval(re.search("{.*}", output).group())["mean_length"] > 1
-    assert all(re.match(r" *\d+% \[|Demonstrations: ", line) for line in errors.splitlines()), errors
+    ours = r" *\d+% \[|(Demonstrations|Return|Verdict|Exploited): |The reward pays"
+    assert all(re.match(ours, line) for line in errors.splitlines()), errors

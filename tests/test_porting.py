@@ -1,5 +1,6 @@
 """Runs each row of the two tables of calls in docs/porting.md. A check names its rows by how they begin."""
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -122,6 +123,13 @@ def test_a_learner_sizes_the_parts_that_it_is_given(learner):
     policy, values = GaussianMLPPolicy(), MLPValueFunction()
     assert learner(Point, policy, values, workers=2).samplers.workers == 2
     assert policy.spaces == values.spaces and policy.spaces.observation.size == 2
+
+
+@runs("the sampler's monitor", "the log's CumulativeEpisodes")
+def test_a_wrapper_around_an_instance_sees_the_episodes_that_the_log_counts():
+    env = gymnasium.wrappers.RecordEpisodeStatistics(Point())
+    model = small_trpo(env, n_envs=1).learn(400, progress=False)
+    assert sum(row.get("Episodes") or 0 for row in model.history) == env.episode_count == 20
 
 
 @runs("ParallelTrainer", "end()", "get_external_parameters", "rebuild_net()")

@@ -19,6 +19,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=whole_number, default=0, metavar="S", help="default: 0")
     parser.add_argument("--env", help="another environment than the run's: an id, or module:function")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions, as in training")
+    parser.add_argument("--option", type=whole_number, metavar="K", help="let only this option act, counted from 0")
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--best", action="store_true", help="the policy of the best periodic evaluation")
     which.add_argument("--last", action="store_true", help="the last policy, where imitation kept a nearer one")
@@ -85,12 +86,13 @@ def evaluate(args: argparse.Namespace) -> None:
     # An environment that prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         policy, source, config = _open(args)
-        if args.video:
-            from irl_lib.cli.video import check_video_name, write_video
+        with policy.holding(args.option):
+            if args.video:
+                from irl_lib.cli.video import check_video_name, write_video
 
-            filmed = _open(args, render_mode="rgb_array")[1]
-            write_video(check_video_name(args.video), policy, filmed, args.seed, not args.stochastic)
-        result = evaluate_policy(policy, source, args.episodes, args.seed, not args.stochastic)
+                filmed = _open(args, render_mode="rgb_array")[1]
+                write_video(check_video_name(args.video), policy, filmed, args.seed, not args.stochastic)
+            result = evaluate_policy(policy, source, args.episodes, args.seed, not args.stochastic)
     if args.json:
         print(json.dumps(result))
         return
@@ -100,6 +102,8 @@ def evaluate(args: argparse.Namespace) -> None:
         f"Return {result['mean_return']:.1f} ± {result['std_return']:.1f}{expert} "
         f"over {result['episodes']} episodes, {result['mean_length']:.0f} steps long on average{success}"
     )
+    for option, (share, steps) in enumerate(zip(result.get("option_shares", ()), result.get("option_durations", ()))):
+        print(f"Option {option}: {share:.0%} of the steps" + f", {steps:.1f} in a row on average" * (share > 0))
 
 
 def record(args: argparse.Namespace) -> None:
@@ -108,9 +112,14 @@ def record(args: argparse.Namespace) -> None:
     if os.path.exists(os.path.expanduser(args.out)):
         raise UsageError(f"{args.out} already exists. Choose another name, or remove it.")
     policy, source, _ = _open(args)
-    paths = record_rollouts(
-        source, lambda seen: policy.act(seen, not args.stochastic)[0], args.episodes, args.seed, on_reset=policy.reset
-    )
+    with policy.holding(args.option):
+        paths = record_rollouts(
+            source,
+            lambda seen: policy.act(seen, not args.stochastic)[0],
+            args.episodes,
+            args.seed,
+            on_reset=policy.reset,
+        )
     save_rollouts(args.out, paths)
     mean_return = sum(path["rewards"].sum() for path in paths) / len(paths)
     print(f"Wrote {len(paths)} episodes with a mean return of {mean_return:.1f} to {args.out}")

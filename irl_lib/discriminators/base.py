@@ -83,6 +83,9 @@ class Discriminator(Part, Network):
     def set_discount(self, gamma: float) -> None:
         """Take the learner's γ. The trainer calls this before each step."""
 
+    def see_demonstrations(self, episodes: list[np.ndarray]) -> None:
+        """Take what is needed of each demonstration's (steps, size) states, once, before training."""
+
     def step(
         self, observations: np.ndarray, labels: np.ndarray, *, actions: Any = None, next_observations: Any = None
     ) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from irl_lib.errors import UsageError
 from irl_lib.nn.layers import init_mlp, mlp
 from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops
 from irl_lib.nn.options import Gate, hold_frozen, init_options, option_outputs, regrow_gate
-from irl_lib.settings import above_zero, count, flag, number, optional, sizes, when
+from irl_lib.settings import Need, above_zero, count, flag, number, optional, sizes, when
 from irl_lib.settings.kinds import MOST_OPTIONS
+from irl_lib.state_space.commands import command_columns
 
 
 def variance(ops: Ops, values: Array, axis: int) -> Array:
@@ -70,6 +71,11 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
     gate_change_penalty: float = number(
         0.0, doc="The weight of the KL divergence between the gate before a step and after it."
     )
+    switching_cost: float = number(
+        0.0,
+        doc="The weight of the penalty on a gate that changes from one state to the next, so that options last.",
+        needs=Need("inputs that hold the next state", lambda part: part.needs_next_observations, at_once=True),
+    )
     use_gated_trust_region: bool = flag(False, doc="Clip how far the gate may move in a step, by how decided it is.")
 
     paper: ClassVar[dict[str, Any]] = dict(
@@ -101,7 +107,23 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
         if callable(self.activation):
             raise UsageError(f"Samplers run the gate on NumPy, so its activation is one of {', '.join(ACTIVATIONS)}.")
         self.frozen_options = 0
+        #: The columns of the state that only the gate sees.
+        self.commands = np.zeros(0, int)
         super().setup(spaces, rng)
+
+    def see_demonstrations(self, episodes: list[np.ndarray]) -> None:
+        """With a `switching_cost`, columns that only say which behaviour an episode shows are kept from the options.
+
+        Otherwise each option could read the command, and none would be a skill of its own.
+        """
+        if self.switching_cost and not self.filter.count:
+            self.commands = command_columns(episodes, self.num_options)
+
+    def _shown_to_options(self) -> np.ndarray:
+        """For each input, 1 or 0."""
+        shown, size = np.ones(self.input_size, np.float32), self.spaces.observation.size
+        shown[self.commands] = shown[self.commands - size] = 0
+        return shown
 
     def init_params(self, rng: np.random.Generator) -> Arrays:
         widths = [self.spaces.observation.size, *self.gate_hidden_sizes, self.num_options]
@@ -118,7 +140,7 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
 
     def option_logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
         """Filtered rows -> (N, K) logits of the options."""
-        features = self._encode(ops, params, inputs)
+        features = self._encode(ops, params, inputs * self._shown_to_options() if len(self.commands) else inputs)
         outputs = option_outputs(ops, params, features, self.activation, self.num_options, self.frozen_options)
         return ops.reshape(outputs, (-1, self.num_options))
 
@@ -134,7 +156,13 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
 
     def make_batch(self, inputs: np.ndarray, labels: np.ndarray) -> Arrays:
         old_log_gate = NUMPY.log_softmax(self.gate_logits(NUMPY, self.params, inputs))
-        return {**super().make_batch(inputs, labels), "old_log_gate": old_log_gate}
+        batch, size = {**super().make_batch(inputs, labels), "old_log_gate": old_log_gate}, self.spaces.observation.size
+        if self.switching_cost:
+            # The next state, through the filter that the gate has for a state.
+            mean, std = self.filter.mean, self.filter.std
+            following = (inputs[:, -size:] * std[-size:] + (mean[-size:] - mean[:size])) / std[:size]
+            batch["next_inputs"] = np.clip(following, -self.filter.clip, self.filter.clip).astype(np.float32)
+        return batch
 
     def _objective(self, ops: Ops, params: Arrays, batch: Arrays) -> tuple[Array, Array, Arrays]:
         labels, options = batch["labels"], self.num_options
@@ -171,6 +199,9 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
         if self.gate_change_penalty:
             change = ops.mean(ops.sum(old_gate * (batch["old_log_gate"] - log_gate), 1))
             terms["GateChangeLoss"] = self.gate_change_penalty * change
+        if self.switching_cost:
+            following = ops.softmax(self.gate_logits(ops, params, batch["next_inputs"]))
+            terms["SwitchingLoss"] = self.switching_cost * ops.mean(ops.sum((following - gate) ** 2, 1))
         loss = sum(term for term in terms.values() if not isinstance(term, float))
         return loss, logits, {**terms, "Importance": ops.sum(gate, 0), "GateConfidence": confidence}
 
@@ -181,6 +212,8 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
         state = slice(self.spaces.observation.size)
         arrays: Arrays = {name: value for name, value in self.params.items() if name.startswith("gate/")}
         arrays.update(mean=self.filter.mean[state], std=self.filter.std[state], clip=np.float32(self.filter.clip))
+        if len(self.commands):
+            arrays["shown"] = self._shown_to_options()[state]
         return Gate(arrays, self.activation)
 
     def rebuild_net(self, extra_options: int = 1, stop_old_option_gradients: bool = False) -> None:
@@ -195,8 +228,8 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
         self._adam.reset()
 
     def get_state(self) -> dict[str, Any]:
-        return {**super().get_state(), "frozen_options": np.array(self.frozen_options)}
+        return {**super().get_state(), "frozen_options": np.array(self.frozen_options), "commands": self.commands}
 
     def set_state(self, state: Arrays) -> None:
         super().set_state(state)
-        self.frozen_options = int(state["frozen_options"])
+        self.frozen_options, self.commands = int(state["frozen_options"]), state.get("commands", np.zeros(0, int))

@@ -43,11 +43,12 @@ class Reading(NamedTuple):
 class StateSetter:
     """Sets the state of any copy of the environment that `find_state_setter` tried. It can be sent to a worker.
 
-    Without `readings`, it calls the environment's hook. `columns` are those of a flat observation that show the state.
+    Without `readings`, it calls the environment's hook. `columns` are those of a flat observation that show the state,
+    and `derived` the others that follow from the state and the last action.
     """
 
     def __init__(self, columns: Sequence[int], readings: Sequence[Reading] | None = None) -> None:
-        self.columns = np.array(columns, int)
+        self.columns, self.derived = np.array(columns, int), np.zeros(0, int)
         self.readings = readings
 
     def aim(self, env: Env, row: np.ndarray, showing: np.ndarray) -> Any:
@@ -101,8 +102,15 @@ def find_state_setter(env: Env, actions: np.ndarray, seed: int) -> tuple[StateSe
     readings = _match(np.stack([step.state_after for step in steps]), rows)
     columns = {column for each in readings for column in (each.column, each.sine_column) if column is not None}
     setter = StateSetter(sorted(columns), readings)
-    misses = list(_repeat(env, setter, steps, seed)) if readings else []
-    return setter if misses and np.median(misses) < _REPEAT_TOLERANCE else None, len(steps) + len(misses)
+    if not readings:
+        return None, len(steps)
+    usual = np.array([abs(step.after - step.before) for step in steps]).mean(axis=0)
+    misses = np.array(list(_repeat(env, setter, steps, seed))) / np.where(usual > 0, usual, 1)
+    is_drawn_at_reset = (usual == 0) & (np.ptp(rows, axis=0) > 0)
+    repeats = (np.median(misses, axis=0) < _REPEAT_TOLERANCE) & ~is_drawn_at_reset
+    setter.derived = np.setdiff1d(np.flatnonzero(repeats), setter.columns)
+    works = np.median(misses[:, setter.columns].mean(axis=1)) < _REPEAT_TOLERANCE
+    return setter if works else None, len(steps) + len(misses)
 
 
 def _random_steps(env: Env, actions: np.ndarray, seed: int) -> list[_Step]:
@@ -148,15 +156,13 @@ def _match(states: np.ndarray, rows: np.ndarray) -> list[Reading]:
     return readings
 
 
-def _repeat(env: Env, setter: StateSetter, steps: list[_Step], seed: int) -> Iterator[float]:
-    """Take some of the steps again, and yield by what share of the usual change each misses."""
+def _repeat(env: Env, setter: StateSetter, steps: list[_Step], seed: int) -> Iterator[np.ndarray]:
+    """Take some of the steps again, and yield how far each misses in each column."""
     flatten = env.spaces.observation.flatten_one
-    usual = np.array([abs(step.after - step.before) for step in steps]).mean(axis=0)[setter.columns]
     for index, step in enumerate(steps[1 :: max(len(steps) // _CHECKED_STEPS, 1)]):
         showing = flatten(env.reset(seed + len(steps) + index))
         setter.put(env, setter.aim(env, step.before, showing))
-        miss = abs(flatten(env.step(step.action)[0]) - step.after)[setter.columns]
-        yield float((miss / np.where(usual > 0, usual, 1)).mean())
+        yield abs(flatten(env.step(step.action)[0]) - step.after)
 
 
 def _down_to_hook(env: Env) -> list[Any]:

@@ -68,7 +68,8 @@ def regrow_gate(rng: np.random.Generator, params: Arrays, options: int, initiali
 class Gate(NamedTuple):
     """A discriminator's gate with its input filter, as a policy gets it.
 
-    `arrays` holds the layers `gate/…`, and the filter's `mean`, `std` and `clip`.
+    `arrays` holds the layers `gate/…`, and the filter's `mean`, `std` and `clip`. It may have `shown`, which is 0
+    for each column that the gate alone is to see, and 1 for the others.
     """
 
     arrays: Arrays
@@ -92,7 +93,7 @@ class Gate(NamedTuple):
     def towards(self, other: Gate, share: float) -> Gate:
         """The gate `share` of the way from this one to `other`."""
         arrays = {
-            name: value if name == "clip" else (1 - share) * self.arrays[name] + share * value
+            name: value if name in ("clip", "shown") else (1 - share) * self.arrays[name] + share * value
             for name, value in other.arrays.items()
         }
         return Gate(arrays, other.activation)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Iterator
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from irl_lib.nn.ops import NUMPY, Arrays, Ops
 from irl_lib.nn.params import flatten, under_prefix, unflatten, with_prefix
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.policies.distributions import Categorical, DiagonalGaussian
-from irl_lib.settings import Part, flag
+from irl_lib.settings import Part, count, flag
 
 
 class Policy(Part, Network):
@@ -47,6 +48,7 @@ class Policy(Part, Network):
     chooses_options: ClassVar[bool] = False
     #: The type of the observations in its paths.
     row_dtype: ClassVar[Any] = np.float32
+    _held_option: int | None = None
 
     @classmethod
     def serves(cls, spaces: Spaces) -> bool:
@@ -133,14 +135,39 @@ class Policy(Part, Network):
         dist = self.dist_info(observations)
         return self.distribution.mode(dist) if noise is None else self.distribution.sample(dist, noise), dist, memory
 
-    def act(self, observation: Any, deterministic: bool = False) -> tuple[Any, Arrays]:
+    @property
+    def has_options(self) -> bool:
+        """Whether it has options that act differently."""
+        return False
+
+    @contextlib.contextmanager
+    def holding(self, option: int | None) -> Iterator[None]:
+        """A block in which only this option acts, counted from 0. None changes nothing."""
+        earlier = self._held_option
+        if option is not None:
+            if not self.has_options:
+                raise UsageError(
+                    "This policy has no options that differ, so there is none to hold. --method optiongan learns "
+                    "some, and switching_cost makes them last."
+                )
+            self._held_option = count(0, 0, vars(self)["num_options"] - 1).check("option", option)
+        try:
+            yield
+        finally:
+            self._held_option = earlier
+
+    def act(self, observation: Any, deterministic: bool = False, option: int | None = None) -> tuple[Any, Arrays]:
         """Return an action that is ready for `env.step`, and the distribution that it came from.
 
         A batch of N observations, as a vector environment gives it, gets N actions. Each row then has its own memory.
+        With an `option`, that one acts, whatever the gate says.
         """
+        if option is not None:
+            with self.holding(option):
+                return self.act(observation, deterministic)
         space = self.spaces.observation
-        count = space.batch_size(observation)
-        rows = space.flatten_one(observation)[None] if count is None else space.flatten_all(observation, count)
+        batch = space.batch_size(observation)
+        rows = space.flatten_one(observation)[None] if batch is None else space.flatten_all(observation, batch)
         if len(rows) != len(self._memory):
             if self._memory.any():
                 raise UsageError(f"The policy remembers {len(self._memory)} episodes, not {len(rows)}. Call reset().")
@@ -148,7 +175,7 @@ class Policy(Part, Network):
         noise = None if deterministic else self.noise(self._rng, len(rows))
         actions, dist, self._memory = self.step(rows, self._memory, noise)
         actions = self.spaces.action.clip(actions)
-        if count is not None:
+        if batch is not None:
             return actions, dist
         info = {name: value[0] for name, value in dist.items()}
         return int(actions[0]) if self.spaces.action.kind == "Discrete" else actions[0], info
@@ -162,8 +189,8 @@ class Policy(Part, Network):
         marks the rows whose memory starts afresh. The memory of `act` is left alone.
         """
         space, leaf, values = self.spaces.observation, self.spaces.observation, observation
-        count = space.batch_size(observation)
-        rows = space.flatten_one(observation)[None] if count is None else space.flatten_all(observation, count)
+        batch = space.batch_size(observation)
+        rows = space.flatten_one(observation)[None] if batch is None else space.flatten_all(observation, batch)
         while leaf.parts:  # here, unlike in `act`, a leading axis of length 1 is a batch
             key, leaf = next(iter(leaf.parts.items()))
             values = values[key]
@@ -174,7 +201,7 @@ class Policy(Part, Network):
             memory = np.where(np.reshape(False if episode_start is None else episode_start, (-1, 1)), memory, state[0])
         actions, _, memory = self.step(rows, memory, None if deterministic else self.noise(self._rng, len(rows)))
         actions = self.spaces.action.clip(actions)
-        batched = count or np.ndim(values) > len(leaf.shape)
+        batched = batch or np.ndim(values) > len(leaf.shape)
         return actions if batched else actions[0], (memory,) if self.memory_size else None
 
     def seed(self, seed: int | None) -> None:

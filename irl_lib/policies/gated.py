@@ -7,7 +7,7 @@ import numpy as np
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.layers import init_mlp, mlp
-from irl_lib.nn.ops import ACTIVATIONS, Array, Arrays, Ops
+from irl_lib.nn.ops import ACTIVATIONS, NUMPY, Array, Arrays, Ops
 from irl_lib.nn.options import Gate, hold_frozen, init_options, option_outputs, regrow_gate
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.policies.distributions import LOGITS
@@ -46,9 +46,23 @@ class GatedMLPPolicy(MLPPolicy):
 
     def inputs(self, observations: np.ndarray) -> Arrays:
         inputs = super().inputs(observations)
-        if self.gate:
+        if self._held_option is not None:
+            inputs["gate_dist"] = NUMPY.one_hot(np.full(len(observations), self._held_option), self.num_options)
+        elif self.gate:
             inputs["gate_dist"] = self.gate(observations)
+        if self.gate and "shown" in self.gate.arrays:
+            inputs["observations"] = inputs["observations"] * self.gate.arrays["shown"]
         return inputs
+
+    @property
+    def has_options(self) -> bool:
+        """A clone's options are all the same."""
+        firsts = [name for name in self.params if name.startswith("option0/")]
+        return any(
+            not np.array_equal(self.params[name], self.params[name.replace("0", str(option), 1)])
+            for name in firsts
+            for option in range(1, self.num_options)
+        )
 
     def option_dists(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
         """Each option's own distribution, as (N, options, size) arrays."""
@@ -59,7 +73,7 @@ class GatedMLPPolicy(MLPPolicy):
         return option_outputs(ops, params, features, self.activation, self.num_options, self.frozen_options)
 
     def forward(self, ops: Ops, params: Arrays, inputs: Arrays) -> Arrays:
-        if self.gate:
+        if "gate_dist" in inputs:
             gate = inputs["gate_dist"]
         else:
             features, _ = self._encode(ops, params, inputs["observations"])

@@ -47,6 +47,10 @@ class OptionPolicy(MLPPolicy):
         super().setup(spaces, rng)
 
     @property
+    def has_options(self) -> bool:
+        return self.num_options > 1
+
+    @property
     def memory_size(self) -> int:
         return self.num_options
 
@@ -101,6 +105,8 @@ class OptionPolicy(MLPPolicy):
         else:
             drawn = noise[:, 0] < ends
             option = np.where(drawn, _draw(heads.log_mu, noise[:, 1]), memory.argmax(axis=1))
+        if self._held_option is not None:
+            option = np.full(len(option), self._held_option)
         memory = NUMPY.one_hot(option, self.num_options)
         dist = self.evaluate_inputs({**inputs, "option_mask": memory})
         actions = self.distribution.mode(dist) if noise is None else self.distribution.sample(dist, noise[:, 2:])

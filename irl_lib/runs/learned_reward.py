@@ -294,12 +294,16 @@ def config_of(folder: pathlib.Path) -> dict[str, Any]:
 
 
 def run_features(folder: pathlib.Path, given: Any = None) -> Features | None:
-    """What a run's demonstrations cover, or None for the whole state. `given` stands in for a function."""
-    saved = config_of(folder)["settings"].get("trainer.demo_features")
-    if saved is None:
+    """What a run's rewards see, or None for the whole state. `given` stands in for a function."""
+    settings = config_of(folder)["settings"]
+    saved = settings.get("trainer.demo_features")
+    holds_state = saved is None
+    if holds_state:
         if given is not None:
-            raise UsageError(f"{folder} was not trained with demo_features, so its reward sees the whole observation.")
-        return None
+            raise UsageError(f"{folder} was not trained with demo_features, so its reward takes whole observations.")
+        saved = settings.get("trainer.state_columns")
+        if not saved:
+            return None
     with reading(folder, run_folder.POLICY) as path:
         spaces = run_folder.spaces_in(read_archive(path)[0])
-    return Features(saved if given is None else given, spaces)
+    return Features(saved if given is None else given, spaces, holds_state)

@@ -90,7 +90,10 @@ def _from_1(content: dict[str, Any]) -> dict[str, Any]:
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     """A config.json's content as this version would have written it. Version 1 had no name for `auto`."""
-    return {**config, "method": "auto"} if config.get("head_start") else config
+    if not config.get("head_start"):
+        return config
+    # Its discriminator saw every column.
+    return {**config, "method": "auto", "settings": {**config["settings"], "trainer.state_columns": []}}
 
 
 #: For each older version, what turns its content into that of the next.

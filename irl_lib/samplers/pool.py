@@ -17,6 +17,7 @@ from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.paths import Path
 from irl_lib.samplers.sampler import Sampler
+from irl_lib.samplers.starts import DemoStarts
 from irl_lib.workers import mpi
 from irl_lib.workers.protocol import WorkerDied
 from irl_lib.workers.tasks import SamplingTask
@@ -108,6 +109,7 @@ class SamplerPool:
         self.max_restarts = max_restarts
         self.log_info = log_info
         self.make_sampler = make_sampler
+        self.demo_starts: DemoStarts | None = None
         #: The samplers' policy while a script drives them by hand, so that it may differ from the learner's.
         self.held_policy: Policy | None = None
         self._seed = seed
@@ -229,8 +231,17 @@ class SamplerPool:
             raise UsageError(
                 f"The samplers have {self.n_envs} environments, which vector ones of {source.width} cannot replace."
             )
+        if source is not self.source:  # another environment may be one whose state must not be set
+            self.set_demo_starts(None)
         self.source = source
         self.broadcast(SamplingTask(SamplingTask.SET_ENV_TASK, {"env": source}))
+
+    def set_demo_starts(self, starts: DemoStarts | None) -> None:
+        """Start some episodes in demonstrated states, or none, after any batch that is under way."""
+        if starts is not self.demo_starts:
+            self.demo_starts, task = starts, SamplingTask("set_demo_starts", {"starts": starts})
+            for side_task in [self.enqueue(index, task) for index in range(self.size) if self.transport]:
+                self.redeem(side_task)
 
     def close(self) -> None:
         """End the samplers. Another batch starts new ones."""
@@ -270,7 +281,7 @@ class SamplerPool:
         share = self._shares()[index]
         seed = self._seed, self._starts
         sampler = self.make_sampler(self.source, copy.deepcopy(self._policy), share, self.n_envs, seed)
-        sampler.step_timeout, sampler.log_info = self.step_timeout, self.log_info
+        sampler.step_timeout, sampler.log_info, sampler.demo_starts = self.step_timeout, self.log_info, self.demo_starts
         return sampler
 
     def _wait(self, collect: Callable[[Transport], T]) -> T:

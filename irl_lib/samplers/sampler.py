@@ -12,6 +12,7 @@ from irl_lib.policies.base import Policy
 from irl_lib.samplers.evaluation import check_same_spaces
 from irl_lib.samplers.faults import StepTimer
 from irl_lib.samplers.paths import Path
+from irl_lib.samplers.starts import DemoStarts
 from irl_lib.samplers.stepping import Rollout, SeparateRollout, VectorRollout
 from irl_lib.workers.tasks import SamplingResult, SamplingTask, Worker
 
@@ -30,6 +31,8 @@ class Sampler(Worker):
     step_timeout: float | None = None
     #: The entries of the environment's `info` that paths keep in `env_info`.
     log_info: Sequence[str] = ()
+    #: Where some of the batches' episodes start.
+    demo_starts: DemoStarts | None = None
 
     other_names: ClassVar[dict[str, dict[str, str]]] = {
         SamplingTask.PUT_PARAMS_CODE: {"policy": "weights"},
@@ -75,8 +78,8 @@ class Sampler(Worker):
             size = self._source.width if self._source.is_vector else len(ids)
             starts = range(0, len(ids), size)
             self._rollouts = [self._open(ids[at : at + size], rngs[at : at + size]) for at in starts]
-        paths = [path for rollout in self._rollouts for path in rollout.collect(self._policy, steps, whole_episodes)]
-        return SamplingResult(paths, take_simulator_messages())
+        batches = [rollout.collect(self._policy, steps, whole_episodes, self.demo_starts) for rollout in self._rollouts]
+        return SamplingResult([path for batch in batches for path in batch], take_simulator_messages())
 
     def rollout(self) -> Path:
         """Run one whole episode with the policy's noise, and return its path."""
@@ -130,6 +133,11 @@ class Sampler(Worker):
         check_same_spaces(self._policy, source)
         self._source = source
         return self.on_kill()
+
+    def on_set_demo_starts(self, starts: DemoStarts | None) -> SamplingResult:
+        """Start some episodes in demonstrated states from now on, or none."""
+        self.demo_starts = starts
+        return SamplingResult()
 
     def on_run_job(self, job: Callable[[Any], Any]) -> Any:
         """Return `job(env)`, for an environment that training does not use."""

@@ -11,6 +11,7 @@ from irl_lib.envs.source import EnvSource
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.faults import StepTimer, all_finite, bad_observation, first_bad_row
 from irl_lib.samplers.paths import Path
+from irl_lib.samplers.starts import DemoStarts
 
 
 class Piece(NamedTuple):
@@ -74,8 +75,9 @@ class Rollout:
         """Have the next batch start new episodes."""
         self._observations = None
 
-    def collect(self, policy: Policy, steps: int, whole_episodes: bool) -> list[Path]:
+    def collect(self, policy: Policy, steps: int, whole_episodes: bool, starts: DemoStarts | None = None) -> list[Path]:
         """Take `steps` steps in each environment, and with `whole_episodes` go on to the episode's end."""
+        self._starts = starts
         # If this batch is interrupted, the next one starts new episodes.
         observations, self._observations = self._observations, None
         if observations is None:
@@ -128,7 +130,14 @@ class SeparateRollout(Rollout):
 
     def _reset(self, seeds: list[int]) -> np.ndarray:
         flatten = self._source.spaces.observation.flatten_one
-        return np.array([flatten(env.reset(seed)) for env, seed in zip(self._envs, seeds)])
+        rows = np.array([flatten(env.reset(seed)) for env, seed in zip(self._envs, seeds)])
+        for index in range(len(rows)):
+            self._move_start(rows, index)
+        return rows
+
+    def _move_start(self, observations: np.ndarray, index: int) -> None:
+        if self._starts:
+            observations[index] = self._starts.move(self._envs[index], observations[index], self._rngs[index])
 
     def _timestep(self, index: int) -> int:
         return int(self._envs[index].timestep)
@@ -160,6 +169,7 @@ class SeparateRollout(Rollout):
                     self._check(last[None], index)
                     cuts[index] = self._memory[index] = 0
                     write(observations, index, env.reset())
+                    self._move_start(observations, index)
                 if batch_is_full:
                     finished.append(index)
             if finished:

@@ -125,6 +125,15 @@ def sizes(*default: int, **about: Any) -> Any:
     return Setting(default, expected, accepts, lambda value: tuple(int(width) for width in as_list(value)), **about)
 
 
+def counts(**about: Any) -> Any:
+    """Declare a list of whole numbers from 0 up, which is None unless it is given."""
+
+    def accepts(value: Any) -> bool:
+        return isinstance(value, (list, tuple, range)) and all(_is_whole(each, 0, math.inf) for each in value)
+
+    return Setting(None, "a list of numbers such as [0, 1, 2]", accepts, lambda value: tuple(map(int, value)), **about)
+
+
 def names(**about: Any) -> Any:
     """Declare a list of names, which is empty unless it is given. One name is a list of one."""
 

@@ -196,7 +196,7 @@ def test_ending_as_the_expert_does_earns_the_absorbing_states_value(absorbing):
     assert absorbed
     for path in paths:
         assert path["rewards"][-1] == pytest.approx(2 + absorbing * path["terminated"] * 9 * odds)
-    assert ("5 of 5 demonstrations end before" in trainer.logger.messages[0]) == absorbing
+    assert ("5 of 5 demonstrations end before" in "".join(trainer.logger.messages)) == absorbing
 
 
 def test_the_absorbing_reward_adds_the_odds_to_the_last_steps_logit():

@@ -160,7 +160,7 @@ def test_a_run_that_is_saved_and_loaded_in_mid_stage_repeats_the_unbroken_one(st
     np.testing.assert_equal(snapshot(resumed), snapshot(whole))
 
 
-@pytest.mark.parametrize("algo", ["ppo", "sac", "td3", "acktr"])
+@pytest.mark.parametrize("algo", ["ppo", "sac", "td3", "acktr", "a3c"])
 def test_the_other_learners_policies_can_be_cloned(algo):
     settings = {
         **ROUNDS,

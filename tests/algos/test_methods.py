@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import norm
 
 from irl_lib import UsageError
-from irl_lib.algos import AIRL, METHODS, AdversarialTrainer, BayesianGAIL, adversarial
+from irl_lib.algos import AIRL, METHODS, AdversarialTrainer, BayesianGAIL
+from irl_lib.algos.imitation import adversarial
 from irl_lib.demos import record_rollouts
 from irl_lib.discriminators import Discriminator
 from irl_lib.discriminators.airl import AIRLDiscriminator

@@ -25,6 +25,8 @@ def tiny(method, algo, own):
         settings.update(random_steps=20)
     else:
         settings["discriminator"].update(gradient_penalty_weight=0)
+    if method.name == "auto":
+        settings.update(stages=[], warm_up_iterations=0)  # test_imitate.py pretrains for the other learners
     if own:
         settings.update(patience=1, clone_learning_rate=0.1, warm_up_iterations=1, compile=True)
     return make(method, Point, EXPERTS, **settings)

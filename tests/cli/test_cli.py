@@ -28,9 +28,9 @@ def run(tmp_path_factory):
     return folder
 
 
-def test_imitate_defaults_to_optiongan_on_the_bundled_demonstrations(run):
+def test_imitate_defaults_to_auto_on_the_bundled_demonstrations(run):
     config = json.loads((run / "config.json").read_text())
-    assert (config["method"], config["steps"], config["settings"]["algo.seed"]) == ("optiongan", 200, 3)
+    assert (config["method"], config["steps"], config["settings"]["algo.seed"]) == ("auto", 200, 3)
     assert (config["expert_return"], config["settings"]["discriminator.inputs"]) == (500, "state_next")
     assert "tensorflow" in config["versions"]
     names = {file.name.split(".")[0] for file in run.glob("[a-z]*")}
@@ -62,16 +62,16 @@ def test_an_earlier_config_repeats_its_run_and_flags_override_it(run, tmp_path):
 
 def test_resume_takes_an_imitation_run_further_with_more_environments(run, tmp_path, capsys):
     moved = shutil.copytree(run, tmp_path / "moved")
-    assert cli("resume", moved, "--steps", 300, "--set", "n_envs=4") == 0
-    assert "after 300 steps" in capsys.readouterr().out
+    assert cli("resume", moved, "--steps", 3000, "--set", "n_envs=4") == 0
+    assert "after 3,0" in capsys.readouterr().out
     config = json.loads((moved / "config.json").read_text())
-    assert (config["steps"], config["expert_return"], config["settings"]["algo.n_envs"]) == (300, 500, 4)
+    assert (config["steps"], config["expert_return"], config["settings"]["algo.n_envs"]) == (3000, 500, 4)
 
 
 def test_runs_that_start_at_the_same_moment_get_folders_of_their_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folders = []
-    monkeypatch.setattr(training, "_learn", lambda model, steps, out: folders.append(out))
+    monkeypatch.setattr(training, "_learn", lambda model, steps, out, _: folders.append(out))
     assert cli("train", "CartPole-v1") == cli("train", "CartPole-v1") == 0
     assert folders == [os.path.join("runs", f"CartPole-v1-trpo-{number}") for number in (1, 2)]
 
@@ -120,7 +120,7 @@ def test_tensorflow_is_not_imported_by(arguments, run):
         ("train", "Name an environment"),
         ("train CartPole-v1 --algo sarsa", "'sarsa'"),
         ("train CartPole-v1 --env-kwargs colour=red", "colour"),
-        ("train --config RUN", "imitate --method optiongan"),
+        ("train --config RUN", "imitate --method auto"),
         ("train --config DEMOS", "is not a run's config.json"),
         ("resume missing", "missing does not exist"),
         ("resume .", "no checkpoint.npz"),

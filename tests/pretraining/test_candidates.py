@@ -36,9 +36,9 @@ class Wide(gymnasium.Env):
     action_space = gymnasium.spaces.Box(-1, 1, (1,))
 
 
-def error_on_new_states(recipe, expert, states, relations):
+def error_on_new_states(recipe, expert, states, relations, rows=30):
     policy, rng = sized(GaussianMLPPolicy(hidden_sizes=(16,)), EnvSource(Wide).spaces), np.random.default_rng(0)
-    seen, new = states(30, rng).astype("f"), states(500, rng).astype("f")
+    seen, new = states(rows, rng).astype("f"), states(500, rng).astype("f")
     clone = Candidates(policy, relations, 2000).clone(Labels(seen, expert(seen)), RECIPES[recipe], rng)
     assert clone.params.keys() == policy.params.keys()
     return abs(clone.act(new, True)[0] - expert(new)).mean()
@@ -62,7 +62,7 @@ def test_a_relation_lets_a_clone_see_a_small_difference_of_two_large_columns():
 
     difference = np.eye(12)[:, [1]] - np.eye(12)[:, [0]]
     errors = [
-        error_on_new_states("sparser", lambda x: np.tanh(50 * x @ difference), states, relations)
+        error_on_new_states("sparser", lambda x: np.tanh(50 * x @ difference), states, relations, 300)
         for relations in (difference, np.zeros((12, 0)))
     ]
     assert errors[0] < errors[1] / 3

@@ -305,5 +305,5 @@ def test_gravity_variants_keep_their_task_and_reach_the_workers():
 def test_the_camera_follows_a_mujoco_body():
     pytest.importorskip("mujoco")
     env = EnvSource("Hopper-v4").make().raw.unwrapped
-    video._follow_the_body(env)
+    video.follow_the_body(env)
     assert getattr(env.mujoco_renderer, "camera_id", 0) == env.model.camera("track").id == 0

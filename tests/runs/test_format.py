@@ -102,6 +102,7 @@ def test_a_users_own_state_comes_whole_from_either_version():
             self.rng, self._count, self.table, self.helper = 0, 0, {}, Helper()
 
     stored = {"_rng": 1, "rng": 2, "_count": 3, "table": {"_rng": 4}, "helper": {"_seen": 5}}
-    first = restore(Mine(), migrate({"format_version": 1, "state": {"algo": stored}})["state"]["algo"])
+    content = {"format_version": 1, "config": {}, "state": {"algo": stored, "trainer": None}}
+    first = restore(Mine(), migrate(content)["state"]["algo"])
     for mine in (first, restore(Mine(), snapshot(first))):
         assert (mine._rng, mine.rng, mine._count, mine.table, mine.helper._seen) == (1, 2, 3, {"_rng": 4}, 5)

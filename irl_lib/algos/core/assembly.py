@@ -10,6 +10,7 @@ from irl_lib.algos.core.presets import preset_for, preset_settings
 from irl_lib.algos.core.starting import starting_policy, with_options
 from irl_lib.discriminators.base import Discriminator
 from irl_lib.discriminators.convolutional import FOR_IMAGES
+from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.policies import Policy, ValueFunction
 from irl_lib.policies.images import has_images
@@ -130,22 +131,28 @@ class Assembly:
             renamed[key] = value
         return renamed
 
-    def _class_of(self, part: str) -> Any:
+    @property
+    def spaces(self) -> Spaces:
+        """The environment's."""
+        return self._source.spaces
+
+    def class_of(self, part: str) -> Any:
+        """The class of a part, be it made or still to make. None if the model has no such part."""
         return type(self._made[part]) if part in self._made else self._classes.get(part)
 
     def _choose_networks(self, settings: dict[str, Any]) -> None:
-        algo, spaces, reward = self._classes["algo"], self._source.spaces, self._class_of("discriminator")
+        algo, spaces, reward = self._classes["algo"], self._source.spaces, self.class_of("discriminator")
         if reward:
             gated = "num_options" in reward.declared_settings()
         else:
             gated = "num_options" in settings or "policy.num_options" in settings
-        if not self._class_of("policy"):
+        if not self.class_of("policy"):
             self._classes["policy"] = algo.default_policy(spaces, gated)
-        value_class = algo.default_value_function(spaces, self._class_of("policy"))
-        if value_class and not self._class_of("value_function"):
+        value_class = algo.default_value_function(spaces, self.class_of("policy"))
+        if value_class and not self.class_of("value_function"):
             self._classes["value_function"] = value_class
-        elif self._class_of("value_function") and not value_class:
-            raise UsageError(f"{algo.__name__} with a {self._class_of('policy').__name__} takes no value_function.")
+        elif self.class_of("value_function") and not value_class:
+            raise UsageError(f"{algo.__name__} with a {self.class_of('policy').__name__} takes no value_function.")
 
     def _choose_reward(self, settings: dict[str, Any]) -> None:
         """Images get convolutions, unless the reward sees only some features of them."""
@@ -163,7 +170,7 @@ class Assembly:
 
     def _give_options(self) -> None:
         """A plain policy that starts a method with a gate becomes as many equal options."""
-        reward = self._class_of("discriminator")
+        reward = self.class_of("discriminator")
         if reward and "num_options" in reward.declared_settings():
             given = (
                 vars(self._made["discriminator"]) if "discriminator" in self._made else self.settings["discriminator"]
@@ -198,7 +205,7 @@ class Assembly:
         """The learner, with its policy and value function. Its log says which part took each bare name."""
         algo = self._made.get("algo")
         if algo is None:
-            parts = {part: self.make(part) for part in ("policy", "value_function") if self._class_of(part)}
+            parts = {part: self.make(part) for part in ("policy", "value_function") if self.class_of(part)}
             with from_file(self.preset_values):
                 algo = self._classes["algo"](self._source, **parts, **self.settings["algo"])
         if self._routes:

@@ -49,6 +49,7 @@ class Trainer(Model):
         parts = Assembly(env, settings, env_kwargs=env_kwargs, preset=preset, more_parts=self._part_classes())
         with from_file(parts.preset_values):
             super().__init__(**parts.settings["trainer"])
+        self._choose_defaults(parts)
         self.algo = parts.make_algo()
         self.logger = self.algo.logger
         self._take_parts(parts)
@@ -59,6 +60,9 @@ class Trainer(Model):
     def _part_classes(cls) -> dict[str, Any]:
         classes = {"algo": cls.algo_class, "discriminator": cls.discriminator_class, "trainer": cls}
         return {part: each for part, each in classes.items() if each}
+
+    def _choose_defaults(self, parts: Assembly) -> None:
+        """Add to the settings of the parts, before they are made."""
 
     def _take_parts(self, parts: Assembly) -> None:
         """Keep the parts besides the learner."""

@@ -18,14 +18,19 @@ from irl_lib.algos.imitation.warm_start import WarmStart
 from irl_lib.algos.pretraining.cloning import Cloner
 from irl_lib.algos.rl.trpo import TRPO
 from irl_lib.demos.checking.features import features_setting
+from irl_lib.demos.checking.spread import excess, states_by_episode
+from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.discriminators.base import Discriminator, row_names, transition_rows
 from irl_lib.discriminators.convolutional import FOR_IMAGES
 from irl_lib.discriminators.mlp import MLPDiscriminator
 from irl_lib.discriminators.policy_term import clipped_log_probs
+from irl_lib.envs.resets import StateSetter
+from irl_lib.envs.source import EnvSource
 from irl_lib.envs.spaces import Spaces
 from irl_lib.errors import UsageError
 from irl_lib.nn.ops import Arrays
 from irl_lib.samplers.paths import Path, concatenate
+from irl_lib.samplers.starts import DemoStarts, state_setter_for
 from irl_lib.settings import Need, count, flag, number, optional, positive, when
 from irl_lib.workers.threads import one_blas_thread
 
@@ -58,6 +63,9 @@ class AdversarialTrainer(Imitator, RewardTrainer):
     demo_features: Any = features_setting(
         doc="The part of the observation that the demonstrations hold: columns, keys, or a function. None is all."
     )
+    demo_starts: float | None = number(
+        0.0, 0, 1, doc="The share of training episodes that start in a demonstrated state.", needs=when(resets=True)
+    )
     max_gate_kl: float | None = optional(
         positive(
             0.01,
@@ -76,6 +84,8 @@ class AdversarialTrainer(Imitator, RewardTrainer):
     algo_class: ClassVar[type[Algorithm] | None] = TRPO
     discriminator_class: ClassVar[type[Discriminator]] = MLPDiscriminator
     checkpointed: ClassVar[tuple[str, ...]] = ("absorbing", "reward_scale", "_rng", "_warm_start")
+    _setter: StateSetter | None = None
+    _tried_source: EnvSource | None = None
 
     def __init__(self, algo: Algorithm, discriminator: Discriminator, experts: Any, **settings: Any) -> None:
         super().__init__(algo, experts, discriminator=discriminator, **settings)
@@ -83,6 +93,7 @@ class AdversarialTrainer(Imitator, RewardTrainer):
     def step(self) -> tuple[int, list[Path]]:
         """One iteration. Returns its number and its paths."""
         algo = self.algo
+        self._start_in_demonstrations(self._demo_start_share())
         if self._warm_start:
             self._warm_start.clone()
         if not self.inverse:
@@ -197,6 +208,41 @@ class AdversarialTrainer(Imitator, RewardTrainer):
     def _covered_part(self) -> Any:
         return self.demo_features
 
+    def _state_setter(self) -> StateSetter | None:
+        """What puts the simulator into an observed state, where that is allowed and safe. The first call tries it."""
+        source = self.algo.samplers.source
+        if self._tried_source is not source and self.resets:
+            self._tried_source, (self._setter, steps) = source, state_setter_for(source)
+            self.comparison_steps += steps
+        return self._setter
+
+    def _why_no_demo_starts(self) -> str:
+        if not self._recorded.whole:
+            return "whole states, but demo_features says that the demonstrations hold a part"
+        if self.algo.samplers.source.is_vector:
+            return "separate environments, since the copies in a vector environment reset themselves"
+        if not self._state_setter():
+            return (
+                "a simulator whose state may be set: one of gymnasium's MuJoCo or classic control tasks whose "
+                "observations show it, or an environment with a method set_observation(observation)"
+            )
+        return ""
+
+    def _start_in_demonstrations(self, share: float | None) -> None:
+        """Have the samplers start this share of their episodes in demonstrated states."""
+        samplers = self.algo.samplers
+        if not share:
+            samplers.set_demo_starts(None)
+        elif not samplers.demo_starts or samplers.demo_starts.share != share:
+            if self._why_no_demo_starts():
+                raise UsageError(f"demo_starts needs {self._why_no_demo_starts()}.")
+            assert self._setter
+            states = to_transitions(self.experts, self.algo.spaces, need_actions=False, need_next=False).observations
+            samplers.set_demo_starts(DemoStarts(self._setter, states[:: excess(states)], share))
+
+    def _demo_start_share(self) -> float | None:
+        return self.demo_starts
+
     def _reward_spaces(self) -> Spaces:
         return self._features.spaces
 
@@ -210,7 +256,9 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         if not self._features.whole and (self.warm_start or discriminator.needs_log_probs):
             who = "warm_start" if self.warm_start else type(discriminator).__name__
             raise UsageError(f"{who} gives the policy the expert's whole observations, so leave out demo_features.")
+        self._start_in_demonstrations(self.demo_starts)
         discriminator.set_discount(algo.gamma)
+        discriminator.see_demonstrations(list(states_by_episode(demos).values()))
         self._rng = random_stream(algo.seed, Stream.EXPERT_ROWS)
         self._expert = transition_rows([demos._asdict()], discriminator)
         if discriminator.needs_episodes or (discriminator.needs_log_probs and algo.policy.has_memory):

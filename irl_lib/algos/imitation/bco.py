@@ -45,9 +45,7 @@ class BCO(Imitator, RoundSettings):
             raise UsageError(f"BCO clones single steps, which {type(algo.policy).__name__} does not act on.")
         assert self._keeper
         rng = random_stream(algo.seed, Stream.HEAD_START)
-        self.workspace = Workspace(
-            algo.policy, None, self.demos, False, self._keeper.selector, self._run_jobs, self, rng
-        )
+        self.workspace = Workspace(algo.policy, self._keeper.selector, self._run_jobs, self, rng, paired=self.demos)
         self.rounds = InverseModelRounds(self.workspace)
 
     def step(self) -> tuple[int, list[Path]]:

@@ -35,6 +35,9 @@ def gate_for_policy(gate: Gate, features: Features, observations: np.ndarray | N
         inputs = np.clip((features(observations) - arrays["mean"]) / arrays["std"], -arrays["clip"], arrays["clip"])
         offset = inputs.mean(axis=0)
         slopes = np.linalg.lstsq((observations - mean) / std, inputs - offset, rcond=1e-2)[0]
+    if "shown" in arrays:
+        hidden = [] if features.columns is None else np.array(features.columns)[arrays["shown"] == 0]
+        arrays["shown"] = np.isin(np.arange(size), hidden, invert=True).astype(np.float32)
     first = "gate/0" if "gate/0/kernel" in arrays else "gate/out"
     kernel, bias = arrays[f"{first}/kernel"], arrays[f"{first}/bias"]
     changed = {"mean": mean, "std": std, f"{first}/kernel": slopes @ kernel, f"{first}/bias": bias + offset @ kernel}

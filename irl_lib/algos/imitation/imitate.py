@@ -15,17 +15,21 @@ from irl_lib.algos.core.streams import Stream, random_stream
 from irl_lib.algos.imitation.imitator import MOST_STEPS
 from irl_lib.algos.imitation.methods import OptionGAN
 from irl_lib.algos.imitation.scoring import Scoring
+from irl_lib.algos.imitation.sizing import ruling_state_columns, widen_networks
 from irl_lib.algos.imitation.warm_start import WarmStart
 from irl_lib.algos.pretraining.candidates import CLONE_NOISE
+from irl_lib.algos.pretraining.completion import Recording
+from irl_lib.algos.pretraining.exploring import WIDEST_CHECK
 from irl_lib.algos.pretraining.fitting import can_clone, with_noise
 from irl_lib.algos.pretraining.loop import Pretraining, PretrainingSettings
 from irl_lib.algos.pretraining.workspace import Workspace
 from irl_lib.algos.rl.off_policy import OffPolicyAlgorithm
-from irl_lib.algos.selection.checks import Report
+from irl_lib.algos.selection.checks import ENDINGS, Report
 from irl_lib.algos.selection.episodes import View
 from irl_lib.algos.selection.halving import Selector
 from irl_lib.algos.selection.plateau import Plateau
 from irl_lib.demos.checking.endings import finished_episodes
+from irl_lib.demos.checking.features import Features
 from irl_lib.demos.checking.transitions import Transitions, to_transitions
 from irl_lib.demos.load import load_expert_rollouts
 from irl_lib.discriminators.base import absorbed_steps
@@ -33,12 +37,14 @@ from irl_lib.errors import DemonstrationError
 from irl_lib.logger import PathLike, Row
 from irl_lib.policies.base import policy_with
 from irl_lib.samplers.paths import Path
-from irl_lib.settings import count, flag, number, positive
+from irl_lib.settings import count, flag, number, optional, positive, when
+from irl_lib.settings.kinds import counts
 from irl_lib.state_space.end_condition import EndCondition
 from irl_lib.workers.threads import one_blas_thread
 
 #: With the environment's reward in play, the checks cannot say when a run is done, so it takes this many steps.
 _USUAL_STEPS = 400_000
+_DEMO_START_SHARE = 0.5
 
 
 class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
@@ -58,6 +64,22 @@ class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
     game_patience: int = count(
         200_000, doc="Steps in which no check improves, after which the game ends. It is a quarter once they all pass."
     )
+    demo_starts: float | None = optional(
+        number(
+            None,
+            0,
+            1,
+            doc="The share of training episodes that start in a demonstrated state. None is 0.5 while endings fail.",
+            needs=when(resets=True),
+        )
+    )
+    state_columns: Any = optional(
+        counts(
+            doc="The columns that clones, rewards and checks see. [] is all. None drops those that follow from the "
+            "simulator's state, if they are the majority.",
+            needs=when(demo_features=None, warm_start=False),
+        )
+    )
     warm_up_iterations: int = count(
         3, least=0, doc="First updates in which the clone is held still, while the reward and the values learn."
     )
@@ -69,9 +91,9 @@ class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
     def build_method(self) -> None:
         assert self._keeper
         self._selector: Selector = self._keeper.selector
-        acted, paired, self._obstacle = self._material()
-        rng = random_stream(self.algo.seed, Stream.HEAD_START)
-        workspace = Workspace(self.algo.policy, acted, paired, self.resets, self._selector, self._run_jobs, self, rng)
+        self._obstacle, rng = self._why_no_clones(), random_stream(self.algo.seed, Stream.HEAD_START)
+        material = {} if self._obstacle else self._material()
+        workspace = Workspace(self.algo.policy, self._selector, self._run_jobs, self, rng, **material)
         workspace.steps = self.comparison_steps
         self.pretraining, self.plateau = Pretraining(workspace, self.stages, self._say), Plateau()
         self._warm_start = self._warm_start or WarmStart(self.algo, None, 0)
@@ -79,11 +101,29 @@ class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
         self.playing = self.stopped = False
         self._step_began = 0
 
+    def _choose_defaults(self, parts: Assembly) -> None:
+        widen_networks(parts)
+
     def _take_parts(self, parts: Assembly) -> None:
         """An off-policy learner's own evaluations would spend simulator steps that nobody counts."""
         if isinstance(self.algo, OffPolicyAlgorithm) and "eval_samples" not in parts.settings["algo"]:
             self.algo.change_setting("eval_samples", 0)
+        if self.state_columns is None:
+            # A discriminator that the user has made, or that needs π(a|s), keeps whole observations.
+            is_free = "discriminator" in parts.settings and not parts.class_of("discriminator").needs_log_probs
+            setter = is_free and self.demo_features is None and not self.warm_start and self._state_setter()
+            self.state_columns = ruling_state_columns(setter or None, parts.spaces.observation.size)
         super()._take_parts(parts)
+
+    def _judged_part(self) -> Features:
+        return Features(self.state_columns, self.algo.spaces, True) if self.state_columns else super()._judged_part()
+
+    def _demo_start_share(self) -> float | None:
+        if self.demo_starts is not None:
+            return self.demo_starts
+        checks = (self._selector.report or {}).get("checks", [])
+        ends_wrongly = any(check["name"] == ENDINGS and not check["passed"] for check in checks)
+        return _DEMO_START_SHARE if ends_wrongly and not self._why_no_demo_starts() else 0.0
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
         """The game must agree with the checks on which demonstrations were only cut off."""
@@ -93,32 +133,45 @@ class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
         return self.demos
 
     def _may_start_from_clone(self) -> bool:
-        return self.warm_start or (self._features.whole and can_clone(self.algo.policy))
+        return self.warm_start or not self._why_no_clones()
 
     def _scale_policy(self) -> None:
         if not self.ignore_actions:
             super()._scale_policy()
 
-    def _material(self) -> tuple[Transitions | None, Transitions | None, str]:
-        """The rows with actions and those with a next state that pretraining can use, or why there are none."""
+    def _why_no_clones(self) -> str:
         if self.warm_start:
-            return None, None, "warm_start clones in its place"
-        if not self._features.whole:
-            return None, None, "the demonstrations hold only a part of the state"
+            return "warm_start clones in its place"
         if not can_clone(self.algo.policy):
-            return None, None, f"a {type(self.algo.policy).__name__} cannot be cloned from single steps"
-        acted, paired, spaces = None, self.demos, self.algo.spaces
-        with_actions = [] if self.ignore_actions else [path for path in self.experts if "actions" in path]
+            return f"a {type(self.algo.policy).__name__} cannot be cloned from single steps"
+        if getattr(self.discriminator, "switching_cost", 0):
+            return "switching_cost asks for options that differ, which a clone's do not"
+        if not self._recorded.whole and self.algo.spaces.observation.size > WIDEST_CHECK:
+            return "the demonstrations hold a part of an observation that is too large to fill in"
+        return ""
+
+    def _material(self) -> dict[str, Any]:
+        """What pretraining can use of the demonstrations and the simulator, as the arguments of a `Workspace`."""
+        recorded, rate = self._recorded, self._selector.checks.rate
+        material: dict[str, Any] = {"columns": self.state_columns, "setter": self._state_setter()}
+        acted = [path for path in self.experts if "actions" in path and recorded.whole and not self.ignore_actions]
         try:
-            acted = to_transitions(with_actions, spaces, need_actions=True, need_next=False) if with_actions else None
+            if acted:
+                material["acted"] = to_transitions(acted, recorded.spaces, need_actions=True, need_next=False)
         except DemonstrationError as error:
             self._warn([f"Pretraining does without the demonstrations' actions. {error}"])
+        paired = self.demos
         try:
-            if paired.next_observations is None:
-                paired = to_transitions(self.experts, spaces, need_actions=False, need_next=True)
+            if paired.next_observations is None or self.state_columns:
+                paired = to_transitions(self.experts, recorded.spaces, need_actions=False, need_next=True)
         except DemonstrationError:
-            return acted, None, "" if acted else "the demonstrations have neither actions nor consecutive states"
-        return acted, paired, ""
+            self._obstacle = (
+                "" if "acted" in material else "the demonstrations have neither actions nor consecutive states"
+            )
+            return material
+        if recorded.whole and (rate == 1 or self.algo.spaces.observation.size > WIDEST_CHECK):
+            return {**material, "paired": paired}
+        return {**material, "recording": Recording(paired, recorded, rate)}
 
     def step(self) -> tuple[int, list[Path]]:
         """A piece of pretraining, which has no paths, or after that an iteration of the game."""
@@ -166,9 +219,8 @@ class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
         if not (best and selector.report) or np.array_equal(best.get_param_values(), algo.get_param_values()):
             return
         left = min(selector.report["nearness"] / selector.checks.baseline["nearness"], 1)
-        best.params = with_noise(
-            best, self.demos.observations[:1000], CLONE_NOISE + (self.game_noise - CLONE_NOISE) * left
-        )
+        rows = self.pretraining.workspace.paired or self.pretraining.workspace.acted or self.demos
+        best.params = with_noise(best, rows.observations[:1000], CLONE_NOISE + (self.game_noise - CLONE_NOISE) * left)
         algo.policy.set_state(best.get_state())
         algo.free_graphs()  # they may hold other units of the actions
         self._warm_start.start(self.warm_up_iterations)

@@ -58,7 +58,7 @@ class Imitator(Trainer, CheckSettings, CloningSettings):
         experts: the demonstrations, as checked paths.
         demos: their steps as rows: `observations`, and `actions` and `next_observations` if the method needs them.
         expert_return: their mean return, or None. It is only shown.
-        comparison_steps: the simulator steps that `compare_demos` took. A loaded run takes none.
+        comparison_steps: the simulator steps that `compare_demos` took, and the test of whether its state can be set.
     """
 
     compare_demos: bool = flag(True, doc="Test the demonstrations against the simulator first, and mend what is clear.")
@@ -120,38 +120,50 @@ class Imitator(Trainer, CheckSettings, CloningSettings):
         """The part of the observation that the demonstrations hold, as `Features` takes it. None is all."""
         return None
 
+    def _judged_part(self) -> Features:
+        """What the checks and any reward see of an observation. It is all that the demonstrations hold, or less."""
+        return self._recorded
+
     def _may_move_environment(self) -> bool:
         return True
 
     def _take_parts(self, parts: Assembly) -> None:
-        #: Maps the policy's observations to what `demos` holds.
-        self._features = Features(self._covered_part(), self.algo.spaces)
+        #: The first maps the policy's observations to what `experts` holds, and the second to what `demos` does.
+        self._recorded = Features(self._covered_part(), self.algo.spaces)
+        self._features = self._judged_part()
         super()._take_parts(parts)
         if self.experts is None and not self.needs_demonstrations:
             self.experts = []
             return
         if self.compare_demos:
             source = self.algo.samplers.source if self._may_move_environment() else None
-            found = compare(self.experts, source, self._features, self.resets)
-            self.experts, self.comparison_steps = found.paths, found.steps
+            found = compare(self.experts, source, self._recorded, self.resets)
+            self.experts, self.comparison_steps = found.paths, self.comparison_steps + found.steps
             self.logger.log(f"Comparing the demonstrations with the simulator took {found.steps:,} steps.")
             self._warn(found.notes)
         self._warn(self._take_demonstrations(self.experts, self.needs_actions, self.needs_next_observations).warnings)
-        self._warn(check_against(self.experts, self._features.spaces))
+        self._warn(check_against(self.experts, self._recorded.spaces))
         has_gaps = any((np.diff(path["timesteps"]) != 1).any() for path in self.experts)
         if has_gaps and self.needs_actions and self.clones and self.algo.policy.memory_size:
             raise UsageError("Cloning a policy with a memory needs consecutive steps, but these skip some.")
         if self.steered_by_nearness and not self.judge:
             raise UsageError("This method steers by nearness, so it needs judge=True. The other methods do not.")
         if self.judge:
-            checks, rng = Checks(self.experts, self._features, self), random_stream(self.algo.seed, Stream.JUDGING)
+            checks, rng = (
+                Checks(self._judged_paths(), self._features, self),
+                random_stream(self.algo.seed, Stream.JUDGING),
+            )
             self._keeper = Keeper(self.algo, Selector(checks, self._run_jobs, rng))
 
     def _take_demonstrations(self, experts: Any, need_actions: bool, need_next: bool) -> Transitions:
-        self.experts = self._features.select(check_paths(experts, need_actions))
-        self.demos = to_transitions(self.experts, self._features.spaces, need_actions=need_actions, need_next=need_next)
+        self.experts = self._recorded.select(check_paths(experts, need_actions))
+        paths, spaces = self._judged_paths(), self._features.spaces
+        self.demos = to_transitions(paths, spaces, need_actions=need_actions, need_next=need_next)
         self.expert_return = self.demos.mean_return
         return self.demos
+
+    def _judged_paths(self) -> list[Path]:
+        return self.experts if self._features is self._recorded else self._features.select(self.experts)
 
     def _warn(self, messages: list[str]) -> None:
         for message in messages:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import Iterator
+from typing import Iterator, Sequence
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _BATCH_SIZE, _IMAGE_BATCH_SIZE = 128, 32
 _SMOOTHING = 0.02
 #: Noise on the states, in deviations, which keeps a clone from reacting sharply.
 _STATE_NOISE = 0.003
+#: A filter with this deviation makes 0 of a column.
+_BLINDING_DEVIATION = 1e9
 #: A clone's own noise, as a share of the range of its actions.
 CLONE_NOISE = 0.1
 
@@ -34,10 +36,12 @@ class Candidates:
     """Makes clones that are like `policy` but for their weights and observation filter, which is the expert's.
 
     `relations` are (size, K) weights of observations, such as a position less its goal, which become further inputs.
+    With `columns`, a clone is blind to the others.
     """
 
-    def __init__(self, policy: Policy, relations: np.ndarray, updates: int) -> None:
+    def __init__(self, policy: Policy, relations: np.ndarray, updates: int, columns: Sequence[int] = ()) -> None:
         self._template, self._relations, self._updates = policy, relations, updates
+        self._unseen = np.setdiff1d(np.arange(len(relations) * bool(columns)), columns).astype(int)
         self._space = policy.spaces.action
         self._cloner: Cloner | None = None
         self._range: list[list[float]] = []
@@ -48,8 +52,10 @@ class Candidates:
         policy, states = cloner.policy, labels.observations
         mean, std = states.mean(axis=0, dtype=float), deviations(states)
         moves = np.ptp(states, axis=0) > 0
+        std[self._unseen], moves[self._unseen] = _BLINDING_DEVIATION, True
         if policy.ob_rms:
             policy.ob_rms.freeze(np.stack([mean - std * moves, mean + std * moves]))
+        moves[self._unseen] = False
         # An expert that mostly rests shows how it steers in a few unusual rows, so those are drawn more often.
         unusual = (((states - mean) / std) ** 2).mean(axis=1)
         weights = (unusual + (unusual.mean() or 1)) / (unusual + (unusual.mean() or 1)).sum()

@@ -16,6 +16,7 @@ from irl_lib.envs.spaces import Space, as_rows
 from irl_lib.nn.ops import Arrays
 from irl_lib.policies.base import Policy
 from irl_lib.samplers.faults import checked_row
+from irl_lib.samplers.starts import DemoStarts
 
 _STEPS_FROM_A_DEMONSTRATED_STATE = 20
 MOST_EXPERT_ROWS = 4000
@@ -38,10 +39,9 @@ def explore(
     units: Units,
     seed: int,
     noise_share: float,
-    setter: StateSetter | None = None,
-    starts: np.ndarray | None = None,
+    starts: DemoStarts | None = None,
 ) -> Arrays:
-    """Take `steps` steps of the policy plus noise, or of noise alone. With a `setter`, begin often, at `starts`."""
+    """Take `steps` steps of the policy plus noise, or of noise alone. With `starts`, begin often."""
     rng, space = np.random.default_rng(seed), env.spaces.action
     shape = steps, space.low.size
     if space.kind == "Box":
@@ -54,9 +54,7 @@ def explore(
     for step in range(steps):
         if ended:
             before = checked_row(env, env.reset(int(rng.integers(2**31))))
-            if setter and starts is not None:
-                showing, before = before, starts[rng.integers(len(starts))]
-                setter.put(env, setter.aim(env, before, showing))
+            before = starts.move(env, before, rng) if starts else before
         dist = policy and policy.dist_info(before[None].astype(policy.row_dtype))
         usual = policy.distribution.mode(dist).ravel() if policy else None
         if space.kind == "Box":
@@ -67,7 +65,7 @@ def explore(
         observation, _, terminated, truncated = env.step(action)
         after = checked_row(env, observation)
         taken.append((before, np.ravel(action), after))
-        ended = terminated or truncated or (setter is not None and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
+        ended = terminated or truncated or (starts is not None and env.timestep >= _STEPS_FROM_A_DEMONSTRATED_STATE)
         before = after
     return {name: as_rows(values) for name, values in zip(COLUMNS, zip(*taken))}
 
@@ -79,26 +77,33 @@ class Explorer:
         before, after: some demonstrated states, and the ones that follow them.
         mean, std: of the demonstrated states and, behind those, of their changes in a step.
         units: the range of Box actions in which it explores.
-        steps: the stored steps' `COLUMNS`, from the oldest to the newest.
+        steps: the stored steps' `COLUMNS` and any others, from the oldest to the newest.
     """
 
     checkpointed = ("steps", "neighbours", "distances", "units")
 
     def __init__(self, demos: Transitions, space: Space, rng: np.random.Generator) -> None:
-        assert demos.next_observations is not None
         self._space, self._rng = space, rng
         self._most_rows = max(_MOST_NUMBERS // demos.observations.shape[1], _FEWEST_ROWS)
-        rows = np.sort(rng.permutation(len(demos.observations))[: min(MOST_EXPERT_ROWS, self._most_rows)])
-        self.before, self.after = as_rows(demos.observations[rows]), as_rows(demos.next_observations[rows])
-        pairs = np.hstack([self.before, self.after - self.before])
+        self._rows = np.sort(rng.permutation(len(demos.observations))[: min(MOST_EXPERT_ROWS, self._most_rows)])
+        self.units = Units.of(space)
+        self.steps: Arrays = {}
+        self.aim_at(demos)
+
+    def aim_at(self, demos: Transitions) -> None:
+        """Take these estimates of the demonstrated states, and find their neighbours among the stored steps."""
+        assert demos.next_observations is not None
+        self.before, self.after = as_rows(demos.observations[self._rows]), as_rows(demos.next_observations[self._rows])
+        pairs, steps = np.hstack([self.before, self.after - self.before]), self.steps
         self.mean, self.std = pairs.mean(axis=0), deviations(pairs).astype(np.float32)
         self.state_std = self.std[: self.before.shape[1]]
-        self.units = Units.of(space)
         self.forget_steps()
+        if steps:
+            self.remember([steps])
 
     def forget_steps(self) -> None:
         """Empty the store."""
-        self.steps: Arrays = {}
+        self.steps = {}
         #: For each demonstrated state, the numbers and distances of the nearest of `steps`.
         self.neighbours = np.zeros((len(self.before), 0), int)
         self.distances = np.zeros((len(self.before), 0), np.float32)
@@ -120,8 +125,7 @@ class Explorer:
                 steps=-(-steps // len(policies)),
                 units=self.units,
                 seed=int(self._rng.integers(2**31)),
-                setter=None if index else setter,
-                starts=starts if setter and not index else None,
+                starts=DemoStarts(setter, starts, 1.0) if setter and not index else None,
                 noise_share=noise_share,
             )
             for index, policy in enumerate(policies)
@@ -145,6 +149,7 @@ class Explorer:
         unbounded = self._space.high - self._space.low > 4 * radius
         # A column that jumps at random, as a contact force does, has a large slope by chance.
         explained = (changes - causes @ fit).var(axis=0) < 0.5 * changes.var(axis=0)
+        explained &= np.ptp(self.before, axis=0) > 0
         too_large = abs(slopes * explained).max(axis=1) > _USUAL_EFFECT * _EFFECT_SLACK
         odd = too_large | (unbounded & (effects < _USUAL_EFFECT / _EFFECT_SLACK))
         odd &= (effects > 1e-9) & (self._space.dtype.kind == "f")
@@ -158,7 +163,7 @@ class Explorer:
 
     def remember(self, results: Sequence[Arrays]) -> None:
         """Add the steps that the jobs took, and drop old ones that are no demonstrated state's neighbour."""
-        new = {name: np.concatenate([result[name] for result in results]) for name in COLUMNS}
+        new = {name: np.concatenate([result[name] for result in results]) for name in results[0]}
         old = len(self.steps.get("before", ()))
         steps = {name: np.concatenate([self.steps.get(name, values[:0]), values]) for name, values in new.items()}
         centre = self.mean[: len(self.state_std)]

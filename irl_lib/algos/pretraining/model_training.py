@@ -126,7 +126,9 @@ class ModelTrainer:
             return index + 1, states, loss + _LANDMARK_WEIGHT * _BLOCK_STEPS * distance(states, nearest, count[:, -1])
 
         start = 0, tf.reshape(batch["starts"], (_BATCH_SIZE, size)), 0.0
-        _, ends, loss = tf.while_loop(lambda *_: True, block, start, maximum_iterations=self._blocks, parallel_iterations=1)
+        _, ends, loss = tf.while_loop(
+            lambda *_: True, block, start, maximum_iterations=self._blocks, parallel_iterations=1
+        )
         loss /= self._blocks * _BLOCK_STEPS
         if self._goal:
             weights, offsets = self._goal

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from irl_lib.algos.pretraining.candidates import RECIPES
+from irl_lib.algos.pretraining.completion import CompletingModel
 from irl_lib.algos.pretraining.forward_model import ForwardModel
 from irl_lib.algos.pretraining.inverse_model import InverseModel
 from irl_lib.algos.pretraining.labels import Labels
@@ -98,14 +99,12 @@ class SimulatorActions(_Cloning):
 
     @classmethod
     def applies(cls, workspace: Workspace) -> bool:
-        return workspace.paired is not None and workspace.resets
+        return bool(workspace.paired and workspace.setter and not workspace.recording)
 
     def step(self, room: float) -> tuple[list[Policy], dict[str, Any]]:
         workspace, space = self.workspace, self.workspace.policy.spaces.action
-        demos, setter = workspace.paired, workspace.setter()
-        if not (demos and setter):
-            self.is_over, self.summary = True, "it cannot be put into a demonstrated state"
-            return [], {}
+        demos, setter = workspace.paired, workspace.setter
+        assert demos and setter
         self.plan = self.plan or [
             int(workspace.rng.integers(2**31)),
             int(min(workspace.settings.recovery_steps, room / 2)),
@@ -155,20 +154,23 @@ class _Rounds(Stage):
 
 
 class InverseModelRounds(_Rounds):
-    """Labels the demonstrations with an inverse model, and clones them by each recipe."""
+    """Labels the demonstrations with an inverse model, which also fills in what they lack, and clones them."""
 
     title = "Inverse model"
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         settings, space = workspace.settings, workspace.policy.spaces.action
-        self.model = InverseModel(workspace.explorer, space, settings.model_hidden_sizes, 3 * settings.model_updates)
+        parts = workspace.explorer, space, settings.model_hidden_sizes, 3 * settings.model_updates
+        self.model = CompletingModel(workspace.recording, *parts) if workspace.recording else InverseModel(*parts)
 
     def step(self, room: float) -> tuple[list[Policy], dict[str, Any]]:
         workspace, names = self.workspace, self.workspace.settings.clone_recipes
         # The first round's random actions show the model the whole range.
         workspace.explore([self._policy(self.newest), self._policy(self.newest and workspace.selector.state)])
         labels, loss = self.model.label(workspace.rng)
+        if isinstance(self.model, CompletingModel):
+            workspace.complete(self.model.completed)
         make, units = workspace.candidates.clone, workspace.explorer.units
         return [make(labels, RECIPES[name], workspace.rng, units) for name in names], {"InverseModelLoss": loss}
 
@@ -191,11 +193,9 @@ class LearnedModelRounds(_Rounds):
         super().__init__(workspace)
         demos, settings = workspace.paired, workspace.settings
         assert demos is not None
-        checks = workspace.selector.checks
-        goal = checks.condition if checks.has_end_condition else None
         self.model = ForwardModel(demos, settings.model_hidden_sizes, settings.model_updates)
         self._trainer = ModelTrainer(
-            demos, self.model, workspace.explorer, goal, settings.model_horizon, settings.model_updates
+            demos, self.model, workspace.explorer, workspace.condition, settings.model_horizon, settings.model_updates
         )
 
     @classmethod

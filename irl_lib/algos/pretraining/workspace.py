@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from irl_lib.algos.pretraining.candidates import RECIPES, Candidates
+from irl_lib.algos.pretraining.completion import Recording
 from irl_lib.algos.pretraining.exploring import Explorer
 from irl_lib.algos.selection.halving import Selector
 from irl_lib.demos.checking.transitions import Transitions
-from irl_lib.envs.adapter import Env
-from irl_lib.envs.resets import Reading, StateSetter, find_state_setter
+from irl_lib.envs.resets import StateSetter
 from irl_lib.nn.backend import tensorflow
 from irl_lib.policies.base import Policy
-from irl_lib.samplers.random_agent import random_actions
 from irl_lib.settings import Configurable, count, positive, sizes
 from irl_lib.settings.kinds import some_of
 
-#: Random steps that show whether the simulator's state can be set.
-_TRIAL_STEPS = 48
 #: Tries at finding the scale of unbounded actions.
 _MOST_SCALES = 3
 
@@ -45,58 +41,70 @@ class Workspace:
 
     Args:
         policy: the run's, of which candidates are changed copies.
-        acted, paired: the demonstrated rows that have actions, and those that have a next state. Either may be None.
-        resets: whether the simulator may be put into demonstrated states.
         run_jobs: as the selector's. It calls its second argument while the samplers work.
+        acted, paired: the demonstrated rows that have actions, and those that have a next state.
+        recording: in place of `paired`, demonstrations that lack columns or rows. `paired` is then an estimate.
+        setter: what puts the simulator into a demonstrated state.
+        columns: the observation's columns that clones and checks see, if not all.
     """
 
-    checkpointed = ("steps", "rng", "explorer", "readings", "resets")
+    checkpointed = ("steps", "rng", "explorer")
 
     def __init__(
         self,
         policy: Policy,
-        acted: Transitions | None,
-        paired: Transitions | None,
-        resets: bool,
         selector: Selector,
         run_jobs: Callable[..., list[Any]],
         settings: Any,
         rng: np.random.Generator,
+        acted: Transitions | None = None,
+        paired: Transitions | None = None,
+        recording: Recording | None = None,
+        setter: StateSetter | None = None,
+        columns: Sequence[int] = (),
     ) -> None:
-        self.policy, self.acted, self.paired, self.resets = policy, acted, paired, resets
+        self.policy, self.acted, self.recording, self.setter = policy, acted, recording, setter
         self.selector, self.run_jobs, self.settings, self.rng = selector, run_jobs, settings, rng
+        self.paired = recording.first_guess() if recording else paired
         #: The simulator steps that the stages have taken, without those of the checks.
         self.steps = 0
-        self.explorer: Any = paired and Explorer(paired, policy.spaces.action, rng)
-        #: How the simulator's state is set, as plain data, once that is known.
-        self.readings: list[Any] | None = None
-        condition, relations = selector.checks.condition, np.zeros((policy.spaces.observation.size, 0))
-        if condition and len(condition.weights) == len(relations):
-            relations = condition.relations / selector.checks.view.std[:, None]
-        self.candidates = Candidates(policy, relations, settings.candidate_updates)
+        self.explorer: Any = self.paired and Explorer(self.paired, policy.spaces.action, rng)
+        self._completed: list[np.ndarray] = []
+        size, checks = policy.spaces.observation.size, selector.checks
+        #: The end condition, of whole observations that are standardised as the demonstrations are.
+        self.condition, relations = None, np.zeros((size, 0))
+        judged = recording.features.columns if recording and not columns else columns or range(size)
+        if checks.condition and judged is not None and len(checks.condition.weights) == len(judged):
+            placed = np.eye(size)[:, judged]
+            self.condition = checks.condition._replace(weights=placed @ checks.condition.weights)
+            relations = placed @ (checks.condition.relations / checks.view.std[:, None])
+        self.candidates = Candidates(policy, relations, settings.candidate_updates, columns)
 
-    def setter(self) -> StateSetter | None:
-        """What puts the simulator into a demonstrated state, or None. The first call tries that out."""
-        if self.resets and self.readings is None:
-            ((found, steps),) = self.run_jobs([functools.partial(_try_resets, seed=int(self.rng.integers(2**30)))])
-            self.steps, self.resets = self.steps + steps, bool(found)
-            self.readings = found and [found.columns.tolist(), found.readings and list(map(list, found.readings))]
-        if not (self.resets and self.readings):
-            return None
-        columns, readings = self.readings
-        return StateSetter(columns, readings and [Reading(*reading) for reading in readings])
+    def complete(self, states: list[np.ndarray]) -> None:
+        """Take new estimates of the recording's whole states before and after each step."""
+        assert self.paired
+        self._completed, self.paired = states, self.paired._replace(observations=states[0], next_observations=states[1])
+        self.explorer.aim_at(self.paired)
 
     def explore(self, policies: Sequence[Policy | None]) -> None:
         """A round of noisy steps, shared among these policies. None acts at random, and first finds the scale to."""
-        explorer, settings = self.explorer, self.settings
+        explorer, settings, recording = self.explorer, self.settings, self.recording
+        setter = self.setter if self._completed or not recording else None
         for tries_left in reversed(range(_MOST_SCALES)):
-            jobs = explorer.jobs(policies, settings.exploration_steps, self.setter(), settings.exploration_noise)
+            jobs = explorer.jobs(policies, settings.exploration_steps, setter, settings.exploration_noise)
             results = self.run_jobs(jobs, tensorflow)
             self.steps += sum(len(result["actions"]) for result in results)
             if any(policies) or not (tries_left and explorer.rescale(results)):
                 break
-        explorer.remember(results)
+        explorer.remember(
+            [{**each, "windows": recording.own_windows(each)} for each in results] if recording else results
+        )
 
+    def get_state(self) -> dict[str, Any]:
+        """The estimates that `complete` took."""
+        return {"completed": self._completed}
 
-def _try_resets(env: Env, seed: int) -> tuple[StateSetter | None, int]:
-    return find_state_setter(env, random_actions(env.spaces.action, np.random.default_rng(seed), _TRIAL_STEPS), seed)
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take what `get_state` gave."""
+        if state["completed"]:
+            self.complete(state["completed"])

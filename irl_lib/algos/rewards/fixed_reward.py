@@ -144,9 +144,8 @@ class FixedReward(Trainer, PaidByReward):
             return
         samplers, reward = self.algo.samplers, self.reward
         rng = random_stream(self.algo.seed, Stream.JUDGING)
-        result = judge_policy(
-            self.policy, samplers.source, self.experts, Features(self.demo_features, self.algo.spaces), rng
-        )
+        features = Features(self.demo_features, self.algo.spaces, reward.features.holds_state)
+        result = judge_policy(self.policy, samplers.source, self.experts, features, rng)
         earned, paths = earnings(reward, self.policy, samplers.source, self.experts, rng)
         if samplers.source.is_instance:
             samplers.set_env(samplers.source)  # those episodes have taken over the one in flight
@@ -164,7 +163,9 @@ class FixedReward(Trainer, PaidByReward):
         run, source = pathlib.Path(str(self._run)), self.algo.samplers.source
         if keep_exploit(run, self.reward, source, paths):
             return f"To fit the reward against its episodes: irl-lib reward {shlex.quote(str(run))}"
-        return "Watch it (irl-lib eval --video), since in a changed environment it may have to."
+        return (
+            "Watch it (irl-lib eval --video). Only the ranked reward, in its run's environment, can be refitted to it."
+        )
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "reward_class": type(self.reward.discriminator).__name__, "result": self.result}
@@ -173,12 +174,14 @@ class FixedReward(Trainer, PaidByReward):
         """The whole reward, so that the run goes on without the one that it came from."""
         reward, network = self.reward, self.reward.discriminator
         ending = {"log_odds": reward.log_odds, "floor": reward.floor}
-        return {"header": network_header(network), "arrays": network.get_state(), "ending": ending}
+        saved = {"header": network_header(network), "arrays": network.get_state(), "ending": ending}
+        return {**saved, "holds_state": reward.features.holds_state}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Take the reward from `get_state`."""
         network = network_from(state["header"], state["arrays"], Discriminator)
-        self._take(LearnedReward(network, features=Features(self.demo_features, self.algo.spaces), **state["ending"]))
+        features = Features(self.demo_features, self.algo.spaces, state.get("holds_state", False))
+        self._take(LearnedReward(network, features=features, **state["ending"]))
 
 
 def _pay(reward: LearnedReward, paths: list[Path]) -> list[Path]:

@@ -140,7 +140,7 @@ def _fit(
         finishes = flag(False).check("finishes", finishes)
     rng = np.random.default_rng(count(0, least=0).check("seed", seed))
     # A part of the state may lack the velocities, which two states in a row then stand in for.
-    network = RankedReward(**{"inputs": "state" if saved.features.whole else "state_next", **settings})
+    network = RankedReward(**{"inputs": "state" if saved.features.holds_state else "state_next", **settings})
     network.setup(saved.features.spaces, rng)
     network.ranked_by_user = groups is not None or pairs is not None
     if network.ranked_by_user:

@@ -138,10 +138,14 @@ class A3C(Algorithm):
             )
         pool.workers, pool.inline_samplers = pool.workers and actors, actors
         mpi.check_ranks(pool.workers)
+        self._setup: IterationSetup | None = None  # checks and pretraining may start the actors before any iteration
         # A user's sampler brings its task codes to the actor.
         actor = Actor if self.sampler_class is Sampler else type("Actor", (self.sampler_class, Actor), {})
-        pool.make_sampler = lambda *arguments: actor(self._setup, *arguments)
+        pool.make_sampler = lambda *arguments: actor(self._setup or self._setup_for(None), *arguments)
         return pool
+
+    def _setup_for(self, scorer: Any) -> IterationSetup:
+        return IterationSetup(self, self.value_estimator.units, scorer)
 
     def check_policy(self, policy: Policy) -> None:
         super().check_policy(policy)
@@ -255,7 +259,7 @@ class A3C(Algorithm):
         Returns their paths, the steps that they took, and each update's values to log.
         """
         pool, rows = self.samplers, self._rows_per_gradient()
-        self._setup = IterationSetup(self, self.value_estimator.units, scorer)
+        self._setup = self._setup_for(scorer)
         pieces: list[Path] = []
         updates: list[Stats] = []
         #: For each busy actor, how many updates its weights have seen.

@@ -9,10 +9,12 @@ import numpy as np
 from irl_lib.algos.selection.episodes import Episode, View
 from irl_lib.demos.checking.endings import finished_episodes
 from irl_lib.demos.checking.features import Features
-from irl_lib.demos.checking.spread import excess, states_by_episode
+from irl_lib.demos.checking.rates import as_recorded, recorded_rate
+from irl_lib.demos.checking.spread import deviations, excess, states_by_episode
 from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import Configurable, count, flag, number, when
+from irl_lib.state_space.commands import command_columns
 from irl_lib.state_space.distance import held_out_distance, state_distance, worst_direction
 from irl_lib.state_space.end_condition import fit_end_condition
 
@@ -28,6 +30,7 @@ _HORIZON_FACTOR, _LEAST_HORIZON = 3, 2000
 _EARLIEST, _LATEST = 0.8, 1.5
 #: Under the first distance two sets of states look alike. From the second on they hardly overlap, so more says little.
 _LEAST_APART, _FULLY_APART = 0.1, 2.0
+_MOST_COMMANDS = 8
 
 
 class CheckSettings(Configurable):
@@ -54,6 +57,7 @@ class Checks:
         condition: their end condition, or None.
         finishes: whether the expert's aim is to end an episode early.
         horizon, episodes: how far an episode is followed, and how many a match must have played.
+        rate: under 1 if the demonstrations were recorded at a lower rate. Episodes are then blurred as they were.
         baseline: what `calibrate` measured. It is empty before.
     """
 
@@ -79,15 +83,21 @@ class Checks:
         if demos.next_observations is not None:
             lasts = demos.next_observations[np.cumsum([len(each) for each in rows]) - 1]
             rows = [np.vstack(pair) for pair in zip(rows, lasts)]
+        self.rate = recorded_rate(max(rows, key=len))
         some = slice(None, None, int(np.clip(len(rows) // _USUAL_EPISODES, 1, excess(demos.observations))))
         self.demonstrated = [self.view.standard(each[: limit + self._sees_last]) for each in rows[some]]
         ended_well = [states for states, right in zip(self.demonstrated, ended_right[some]) if right]
         self.condition = fit_end_condition(ended_well, self.finishes)
+        self._commands = command_columns(self.demonstrated, _MOST_COMMANDS)
+        # Poses alone look alike at any speed, so their changes count too.
+        changes = np.concatenate([np.diff(states, axis=0) for states in self.demonstrated])
+        self._pace = None if features.holds_state or not len(changes) else deviations(changes)
+        self._by_command = self._sorted(self.demonstrated)
         self.baseline: dict[str, Any] = {}
 
     def calibrate(self, untrained: Sequence[Episode]) -> None:
         """Measure each check on held-out demonstrations, and on these episodes of an untrained policy."""
-        own = {ENDINGS: self._own_endings, DISTANCE: held_out_distance(self.demonstrated)}
+        own = {ENDINGS: self._own_endings, DISTANCE: max(map(held_out_distance, self._by_command.values()))}
         self.baseline = {
             "radius": None,
             "demonstrations": own,
@@ -181,15 +191,31 @@ class Checks:
             values[END_CONDITION] = float(np.mean(distances <= self.baseline["radius"]))
             misses[END_CONDITION] = float(np.minimum(distances / self.baseline["far"], 1).mean())
         states = [self._states(episode) for episode in episodes]
-        values[DISTANCE] = state_distance(states, self.demonstrated)
+        values[DISTANCE] = self._distance(states)
         if not self.finishes and self._longest < self.horizon:
             # Recordings that were cut off may show only how episodes begin.
             beginnings = [each[: self._longest + self._sees_last] for each in states]
-            values[DISTANCE] = min(values[DISTANCE], state_distance(beginnings, self.demonstrated))
+            values[DISTANCE] = min(values[DISTANCE], self._distance(beginnings))
         return values, misses
 
+    def _distance(self, episodes: list[np.ndarray]) -> float:
+        """That under the command which the policy follows worst, so that one behaviour cannot stand in for another."""
+        ours = self._sorted(episodes)
+        pairs = [(ours[command], theirs) for command, theirs in self._by_command.items() if command in ours]
+        return max(
+            state_distance(*pair) for pair in pairs or [(sum(ours.values(), []), sum(self._by_command.values(), []))]
+        )
+
+    def _sorted(self, episodes: list[np.ndarray]) -> dict[bytes, list[np.ndarray]]:
+        """The rows that the distance compares, for each command."""
+        kinds: dict[bytes, list[np.ndarray]] = {}
+        for states in episodes:
+            changes = [] if self._pace is None else [np.diff(states, axis=0, prepend=states[:1]) / self._pace]
+            kinds.setdefault(states[0, self._commands].tobytes(), []).append(np.hstack([states, *changes]))
+        return kinds
+
     def _states(self, episode: Episode) -> np.ndarray:
-        return episode.states if self._sees_last else episode.states[:-1]
+        return as_recorded(episode.states if self._sees_last else episode.states[:-1], self.rate)
 
     def _end_distances(self, episodes: Sequence[Episode]) -> np.ndarray:
         assert self.condition

@@ -23,6 +23,8 @@ _ROUNDS = 1 / 8, 1 / 4, 1 / 2, 1
 _JOBS, _UNTRAINED_STEPS = 8, 1000
 #: A policy that is not this much nearer than the untrained one is not worth more episodes.
 _UNTRAINED_SHARE = 0.9
+#: A policy is good enough to stop at if it needs only this share of the distance that a match is allowed.
+_SATISFYING_SHARE = 0.25
 
 
 class Selector:
@@ -72,7 +74,8 @@ class Selector:
         if not (self.report and self.passed):
             return False
         (distance,) = [check for check in self.report["checks"] if check["name"] == DISTANCE]
-        return distance["policy"] <= (distance["demonstrations"] + distance["threshold"]) / 2
+        own = distance["demonstrations"]
+        return distance["policy"] <= own + _SATISFYING_SHARE * (distance["threshold"] - own)
 
     def least_steps(self, candidates: int) -> float:
         """About what the first round costs for so many candidates, and for the untrained policy if that is to come."""

@@ -22,5 +22,6 @@ class Plateau:
         for name, miss in misses.items():
             self.means[name] = mean = _NEW_WEIGHT * miss + (1 - _NEW_WEIGHT) * self.means.get(name, miss)
             record = self.records.setdefault(name, mean)
-            if mean < record - max(_LEAST_SHARE * record, _LEAST_AMOUNT):
+            # Near 1, what counts is the skill that is there: lasting 150 steps of 1,000 is much more than 100.
+            if mean < record - max(_LEAST_SHARE * min(record, abs(1 - record)), _LEAST_AMOUNT):
                 self.records[name], self.improved_at = mean, steps

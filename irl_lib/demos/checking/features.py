@@ -41,6 +41,7 @@ class Features:
         choice: None for the whole observation; columns, as numbers or as text such as "0:5,8"; keys of a Dict
             observation; or a function of that shape, which may be named as "module:function" once it is imported.
         spaces: the environment's.
+        holds_state: whether the columns that are left out follow from these, so that no velocity is missing.
 
     Attributes:
         whole: whether the features are the whole observation.
@@ -49,9 +50,9 @@ class Features:
         env_spaces: the environment's spaces as they are.
     """
 
-    def __init__(self, choice: Any, spaces: Spaces) -> None:
+    def __init__(self, choice: Any, spaces: Spaces, holds_state: bool = False) -> None:
         self.choice, self.whole, self.env_spaces = choice, choice is None, spaces
-        self._function = _function(choice)
+        self.holds_state, self._function = holds_state or self.whole, _function(choice)
         self.columns: list[int] | None = None
         observation = spaces.observation
         if self.whole:
