@@ -15,7 +15,7 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 from common import ROOT, print_row, read_results, run_missing, table_parser
-from suite import TASKS, Task, demonstrations, measure
+from suite import TASKS, Task, demonstrations, measure, run_folder
 
 from irl_lib import load, load_expert_rollouts, load_policy
 from irl_lib.algos import AIRL, FixedReward, HeadStartOptionGAN
@@ -74,8 +74,8 @@ def run(runs: pathlib.Path, job: str, seed: int) -> dict[str, Any]:
         (load_expert_rollouts(bundled_demonstrations(task.env)), None) if airl else demonstrations(task, seed)
     )
     method, usual = AIRL if airl else HeadStartOptionGAN, {"seed": seed, "workers": 0}
-    folder = runs / f"{method.own_name()}-{task.env}-{seed}"
-    source = finish(folder, lambda: method(task.env, demos, **usual), steps if airl else None)
+    source = run_folder(runs, job.replace("-heavy", ""), seed)
+    finish(source, lambda: method(task.env, demos, **usual), steps if airl else None)
     task = task._replace(env=new_env or task.env)
     new = finish(runs / f"{job}-{seed}", lambda: FixedReward(task.env, source, **usual), steps)
     figures = {"untrained": measure(task, None)}
@@ -101,7 +101,7 @@ def print_table(results: list[dict[str, Any]]) -> None:
 def main() -> None:
     parser = table_parser(__doc__, "saved_rewards.jsonl", seeds=3)
     parser.add_argument("names", nargs="*", metavar="JOB", help=", ".join(JOBS))
-    parser.add_argument("--runs", type=pathlib.Path, default=ROOT / "runs" / "saved_rewards")
+    parser.add_argument("--runs", type=pathlib.Path, default=ROOT / "runs" / "benchmarks")
     args = parser.parse_args()
     for name in set(args.names) - JOBS.keys():
         parser.error(f"there is no job '{name}'")

@@ -10,12 +10,14 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import pathlib
+import shutil
 import time
 import warnings
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
-from common import DEMOS, print_row, read_results, run_missing, table_parser
+from common import DEMOS, ROOT, print_row, read_results, run_missing, table_parser
 
 #: Scores are measured from these seeds on, which the recorded demonstrations do not use.
 FIRST_SEED = 10_000
@@ -131,15 +133,26 @@ def untrained(name: str) -> float:
     return measure(TASKS[name], None)
 
 
-def run(task: str, seed: int, changes: dict[str, Any]) -> dict[str, Any]:
-    import irl_lib
+def run_folder(runs: pathlib.Path, task: str, seed: int) -> pathlib.Path:
+    """Where a run with the default settings is kept, for saved_rewards.py."""
+    return runs / f"auto-{task}-{seed}"
 
+
+def run(runs: pathlib.Path, task: str, seed: int, changes: dict[str, Any]) -> dict[str, Any]:
+    import irl_lib
+    from irl_lib.process import claim_process
+
+    claim_process()
     warnings.simplefilter("ignore")
     case = TASKS[task]
     demos, expert = demonstrations(case, seed)
     began = time.process_time()
     model = irl_lib.imitate(case.env, demos, seed=seed, workers=0, progress=False, **dict(case.settings), **changes)
     seconds, policy, result = time.process_time() - began, model.policy, model.result
+    if not changes:
+        shutil.rmtree(run_folder(runs, task, seed), ignore_errors=True)
+        model.save(run_folder(runs, task, seed))
+        (run_folder(runs, task, seed) / "finished").touch()
     figure = measure(case, lambda observation: policy.act(observation, deterministic=True)[0])
     return {
         "figure": round(figure, 3),
@@ -147,7 +160,12 @@ def run(task: str, seed: int, changes: dict[str, Any]) -> dict[str, Any]:
         "score": round((figure - untrained(task)) / (expert - untrained(task)), 3),
         "verdict": result["verdict"],
         "failed": [check["name"] for check in result["checks"] if not check["passed"]],
-        "last_stage": model.history[-1].get("Stage") or "game",
+        # The kept policy's return in the checks' episodes, as each stage ended.
+        "returns": {
+            row.get("Stage") or "game": round(row["NearestTrueReturn"], 2)
+            for row in model.history
+            if row["Timesteps"] and row.get("NearestTrueReturn") is not None
+        },
         "steps": result["steps"],
         "seconds": round(seconds, 1),
     }
@@ -174,8 +192,9 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS), metavar="TASK")
     parser.add_argument("--quick", action="store_const", dest="tasks", const=QUICK)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="settings to change")
+    parser.add_argument("--runs", type=pathlib.Path, default=ROOT / "runs" / "benchmarks")
     args = parser.parse_args()
     changes = json.loads(json.dumps(parse_pairs("--set", args.set)))
     keys = [dict(task=task, seed=seed, changes=changes) for seed, task in itertools.product(args.seeds, args.tasks)]
-    run_missing(run, keys, args.results, args.jobs)
+    run_missing(functools.partial(run, args.runs), keys, args.results, args.jobs)
     show([row for row in read_results(args.results) if any(key.items() <= row.items() for key in keys)])

@@ -198,17 +198,18 @@ class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
         algo, workspace, selector = self.algo, self.pretraining.workspace, self._selector
         algo.begin_iteration()
         before, self.playing = workspace.steps, False
-        stats = self.pretraining.step(self._steps_left())
+        stats = self.pretraining.step(self._steps_left(), self._learn_from_checks)
         self._log_report(stats.pop("report", None))
-        if selector.paths:
-            # So the run has a reward even if it never plays the game, and at no cost in simulator steps.
-            paths, selector.paths = selector.paths, []
-            self.train_discriminator(paths)
-            self.reward_paths(paths)
         if not self.pretraining.waiting:
             self._take_best_candidate()
             self.stopped = selector.satisfied
         return algo.record_iteration({**stats, "RecoveryTimesteps": workspace.steps}, steps=workspace.steps - before)
+
+    def _learn_from_checks(self) -> None:
+        """So the run has a reward even if it never plays the game, and at no cost in simulator steps."""
+        paths, self._selector.paths = self._selector.paths, []
+        self.train_discriminator(paths)
+        self.reward_paths(paths)
 
     def _take_best_candidate(self) -> None:
         """Give it to the learner, with the more noise the further off it is, and hold it still at first."""

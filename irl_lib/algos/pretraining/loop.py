@@ -6,6 +6,8 @@ from typing import Any, Callable
 
 from irl_lib.algos.pretraining.stages import STAGES, Stage
 from irl_lib.algos.pretraining.workspace import RoundSettings, Workspace
+from irl_lib.algos.selection.checks import Report
+from irl_lib.policies.base import Policy
 from irl_lib.settings import count
 from irl_lib.settings.kinds import some_of
 from irl_lib.state import restore, snapshot
@@ -31,17 +33,30 @@ class Pretraining:
         self.waiting = [name for name in names if STAGES[name].applies(workspace)]
         self._stage: Stage | None = None
 
-    def step(self, room: float) -> dict[str, Any]:
-        """One piece of the present stage, within `room` simulator steps. Returns the values to log."""
+    def step(self, room: float, after_checks: Callable[[], None]) -> dict[str, Any]:
+        """One piece of the present stage, within `room` simulator steps. Returns the values to log.
+
+        It calls `after_checks` whenever the selector has new episodes.
+        """
         workspace, selector, name = self.workspace, self.workspace.selector, self.waiting[0]
         stage = self._stage = self._stage or STAGES[name](workspace)
-        before = workspace.steps
+        limit = workspace.steps + selector.steps + room
+
+        def offer(candidates: list[Policy]) -> tuple[Policy, Report]:
+            found = selector.offer(candidates, limit - workspace.steps - selector.steps, keep_paths=True)
+            after_checks()
+            return found
+
+        def offer_first_policy() -> None:
+            """The one that the run came with may be trained already."""
+            if not selector.checks.baseline:
+                offer([workspace.policy])
+
+        workspace.while_cloning = offer_first_policy
         candidates, stats = stage.step(room)
         if candidates:
-            room -= workspace.steps - before
-            if not selector.checks.baseline:  # the policy that the run came with may be trained already
-                selector.offer([workspace.policy], room, keep_paths=True)
-            best, stats["report"] = selector.offer(candidates, room, keep_paths=True)
+            offer_first_policy()
+            best, stats["report"] = offer(candidates)
             stage.note(best, stats["report"]["nearness"])
         if stage.is_over or selector.satisfied:
             state = f". The best policy is at a nearness of {selector.nearness:.3f}" if candidates else ""

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from irl_lib.algos.pretraining.candidates import RECIPES
 from irl_lib.algos.pretraining.completion import CompletingModel
 from irl_lib.algos.pretraining.forward_model import ForwardModel
 from irl_lib.algos.pretraining.inverse_model import InverseModel
@@ -65,7 +64,7 @@ class _Cloning(Stage):
         now = names[1:] if self.clones else names[:1]
         self.clones += len(now)
         self.is_over = self.clones == len(names)
-        return [workspace.candidates.clone(labels, RECIPES[name], workspace.rng) for name in now]
+        return workspace.clone(labels, now)
 
 
 class FileActions(_Cloning):
@@ -171,8 +170,7 @@ class InverseModelRounds(_Rounds):
         labels, loss = self.model.label(workspace.rng)
         if isinstance(self.model, CompletingModel):
             workspace.complete(self.model.completed)
-        make, units = workspace.candidates.clone, workspace.explorer.units
-        return [make(labels, RECIPES[name], workspace.rng, units) for name in names], {"InverseModelLoss": loss}
+        return workspace.clone(labels, names, workspace.explorer.units), {"InverseModelLoss": loss}
 
     def _patience(self) -> int:
         """Until exploring reaches the expert's states, the labels improve for many rounds before the clones show it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 from typing import Any, Callable, Sequence
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from irl_lib.algos.pretraining.candidates import RECIPES, Candidates
 from irl_lib.algos.pretraining.completion import Recording
 from irl_lib.algos.pretraining.exploring import Explorer
+from irl_lib.algos.pretraining.labels import Labels, Units
 from irl_lib.algos.selection.halving import Selector
 from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.resets import StateSetter
 from irl_lib.nn.backend import tensorflow
+from irl_lib.nn.native_log import kept_for_the_log
 from irl_lib.policies.base import Policy
 from irl_lib.settings import Configurable, count, positive, sizes
 from irl_lib.settings.kinds import some_of
@@ -70,6 +73,8 @@ class Workspace:
         self.steps = 0
         self.explorer: Any = self.paired and Explorer(self.paired, policy.spaces.action, rng)
         self._completed: list[np.ndarray] = []
+        #: Other work, for the core that cloning leaves free.
+        self.while_cloning: Callable[[], None] = lambda: None
         size, checks = policy.spaces.observation.size, selector.checks
         #: The end condition, of whole observations that are standardised as the demonstrations are.
         self.condition, relations = None, np.zeros((size, 0))
@@ -79,6 +84,14 @@ class Workspace:
             self.condition = checks.condition._replace(weights=placed @ checks.condition.weights)
             relations = placed @ (checks.condition.relations / checks.view.std[:, None])
         self.candidates = Candidates(policy, relations, settings.candidate_updates, columns)
+
+    def clone(self, labels: Labels, recipes: Sequence[str], units: Units | None = None) -> list[Policy]:
+        """A clone by each recipe."""
+        tensorflow()
+        with kept_for_the_log(), concurrent.futures.ThreadPoolExecutor(1) as thread:
+            clones = [thread.submit(self.candidates.clone, labels, RECIPES[name], self.rng, units) for name in recipes]
+            self.while_cloning()
+            return [clone.result() for clone in clones]
 
     def complete(self, states: list[np.ndarray]) -> None:
         """Take new estimates of the recording's whole states before and after each step."""

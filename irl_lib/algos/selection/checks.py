@@ -202,9 +202,8 @@ class Checks:
         """That under the command which the policy follows worst, so that one behaviour cannot stand in for another."""
         ours = self._sorted(episodes)
         pairs = [(ours[command], theirs) for command, theirs in self._by_command.items() if command in ours]
-        return max(
-            state_distance(*pair) for pair in pairs or [(sum(ours.values(), []), sum(self._by_command.values(), []))]
-        )
+        unknown = [(rows, theirs) for rows in ours.values() for theirs in self._by_command.values()]
+        return max(state_distance(*pair) for pair in pairs or unknown)
 
     def _sorted(self, episodes: list[np.ndarray]) -> dict[bytes, list[np.ndarray]]:
         """The rows that the distance compares, for each command."""

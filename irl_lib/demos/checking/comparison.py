@@ -11,7 +11,14 @@ from typing import Any, Iterator, NamedTuple
 import numpy as np
 
 from irl_lib.demos.checking.boundaries import find_endings, split_at_restarts
-from irl_lib.demos.checking.explanations import Explanation, Relations, Sample, Search, fitting_rates
+from irl_lib.demos.checking.explanations import (
+    Explanation,
+    Relations,
+    Sample,
+    Search,
+    fitting_rates,
+    is_too_slow_to_follow,
+)
 from irl_lib.demos.checking.features import Features
 from irl_lib.demos.checking.probe import Probe, measured_columns
 from irl_lib.demos.checking.transitions import flat_observations, to_transitions, values_in
@@ -160,6 +167,8 @@ class _Comparer:
         likely = round(longest / self._spaces.max_pathlength, 2) if is_common and longest > 9 else 0
         rates = list if paths[0]["source"] in self._known_rates else lambda: fitting_rates(sample, relations, likely)
         found = Search(sample, probe, relations).explanations(rates)
+        if not found and rates is not list and is_too_slow_to_follow(sample, relations, likely):
+            found = [Explanation(rates()[-1])]
         texts = [", and ".join(each.claims().values()) for each in found]
         if len(found) > 1:
             self._say(

@@ -176,6 +176,17 @@ def fitting_rates(sample: Sample, relations: Relations, likely: float = 0) -> li
     ]
 
 
+def is_too_slow_to_follow(sample: Sample, relations: Relations, likely: float) -> bool:
+    """Whether rows lie so far apart that no relation holds, and the rate that comes nearest is the `likely` one.
+
+    No straight line between such rows obeys the simulator, so the episodes' length has to confirm the rate.
+    """
+    if not 0 < likely < 0.9:
+        return False
+    slower, fitted, plain = (relations.errors(*sample.steps(rate)[1:]) for rate in (likely / 2, likely, 1))
+    return bool(len(plain) and plain.min() > HOLDS and _misfit(fitted) < min(_misfit(plain), _misfit(slower)))
+
+
 class Search:
     """Proposes explanations for a sample, and tests them."""
 
