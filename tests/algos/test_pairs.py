@@ -13,8 +13,8 @@ EXPERTS = point_experts(3)
 REFUSED = {("`airl`", "ddpg"), ("`airl`", "td3"), ("`airl`", "ppoc"), ("`gail` with `warm_start`", "ppoc")}
 
 
-def tiny(method, algo, own):
-    settings = dict(own, algo=algo, workers=0, n_envs=2, compile=False, policy=dict(hidden_sizes=4))
+def tiny(method, algo, own, env=Point, experts=EXPERTS, **more):
+    settings = dict(own, **more, algo=algo, workers=0, n_envs=2, compile=False, policy=dict(hidden_sizes=4))
     settings["discriminator"] = dict(hidden_sizes=4)
     if issubclass(ALGOS[algo], OffPolicyAlgorithm):
         settings.update(epoch_length=20, steps_per_round=10, min_pool_size=8, eval_samples=0, xla=False)
@@ -29,7 +29,7 @@ def tiny(method, algo, own):
         settings.update(stages=[], warm_up_iterations=0)  # test_imitate.py pretrains for the other learners
     if own:
         settings.update(patience=1, clone_learning_rate=0.1, warm_up_iterations=1, compile=True)
-    return make(method, Point, EXPERTS, **settings)
+    return make(method, env, experts, **settings)
 
 
 @pytest.mark.parametrize("algo", sorted(ALGOS))

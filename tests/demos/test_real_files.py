@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from irl_lib.demos import load_expert_rollouts
+from irl_lib.demos.checking.comparison import compare
+from irl_lib.demos.checking.features import Features
 from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.demos.describe import describe
 from irl_lib.envs.source import EnvSource
@@ -83,6 +85,14 @@ def test_the_old_acrobot_is_refused_with_both_shapes(real_file):
     paths = load_expert_rollouts(real_file("openai-imitation/trajs_acrobot.h5"))
     with pytest.raises(DemonstrationError, match=r"trajs_acrobot.h5.*\(4,\).*\(6,\)"):
         to_transitions(paths, EnvSource("Acrobot-v1").spaces, need_actions=False, need_next=False)
+
+
+def test_rows_too_far_apart_for_any_relation_get_their_rate_from_the_episodes_length(real_file):
+    pytest.importorskip("mujoco")
+    source, paths = EnvSource("HalfCheetah-v4"), load_expert_rollouts(real_file("cs285/expert_data_HalfCheetah-v4.pkl"))
+    for rows, lengths in [(slice(None, None, 2), 999), (slice(500), 500)]:
+        states = [{"observations": path["observations"][rows]} for path in paths]
+        assert len(compare(states, source, Features(None, source.spaces)).paths[0]["observations"]) == lengths
 
 
 def test_the_git_lfs_pointer_is_named(real_file, refusal):

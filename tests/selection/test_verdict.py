@@ -12,6 +12,7 @@ from irl_lib.algos.selection.plateau import Plateau
 from irl_lib.algos.selection.verdict import verdict_on
 from irl_lib.demos import record_rollouts
 from irl_lib.demos.checking.features import Features
+from irl_lib.demos.episodes.layouts import check_paths
 from irl_lib.envs.source import EnvSource
 
 
@@ -53,10 +54,11 @@ class Scripted:
         return dict(vars(self))
 
 
-def selector_for(env=Reach, expert=None, count=25, seed=0, change=lambda path: path, **settings):
+def selector_for(env=Reach, expert=None, count=25, seed=0, change=lambda path: path, features=None, **settings):
     source = EnvSource(env, None, 25)
     paths = list(map(change, record_rollouts(env, expert or Scripted(), count, seed=seed, max_pathlength=25)))
-    checks, made = Checks(paths, Features(None, source.spaces), CheckSettings(**settings)), source.make()
+    seen = Features(features, source.spaces)
+    checks, made = Checks(seen.select(check_paths(paths)), seen, CheckSettings(**settings)), source.make()
     return Selector(checks, lambda jobs: [job(made) for job in jobs], np.random.default_rng(seed))
 
 
@@ -141,3 +143,44 @@ def test_one_check_that_improves_is_progress_while_the_others_get_worse():
         rising.add({"endings": step / 20, "state_distance": 0.9**step}, step)
         flat.add({"endings": step / 20, "state_distance": 0.5 + 0.01 * (-1) ** step}, step)
     assert rising.improved_at == 19 and flat.improved_at == 0
+
+
+def test_lasting_a_little_longer_each_time_is_progress_even_far_from_the_end():
+    plateau = Plateau()
+    for step in range(1, 20):
+        plateau.add({"endings": 0.9 - 0.002 * step}, step)
+    assert plateau.improved_at > 15
+
+
+class Commanded(Reach):
+    """The goal's columns hold a command, 0 or 1, and the goal is not seen."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = np.array([self.np_random.integers(2), 0.0])
+        return np.float32([*self.place, *self.goal]), {}
+
+
+class Circling(Scripted):
+    """Circles under the commands in `circles`, at this `speed`, and otherwise parks."""
+
+    def __init__(self, circles, speed=1.0):
+        self.circles, self.speed = circles, speed
+
+    def __call__(self, state):
+        place = complex(*state[:2])
+        move = place / abs(place) * (1j * self.speed + 2 * (1 - abs(place))) if state[2] in self.circles else -place
+        return np.array([move.real, move.imag])
+
+
+@pytest.mark.parametrize(("circles", "verdict"), [([0], "matched"), ([], "short"), ([0, 1], "short"), ([1], "short")])
+def test_one_skill_cannot_stand_in_for_another_that_was_commanded(circles, verdict):
+    result = judged(Circling(circles), env=Commanded, expert=Circling([0]), count=20)
+    assert result["verdict"] == verdict and (verdict == "matched" or "state_distance" in failed(result))
+
+
+@pytest.mark.parametrize(("speed", "verdict"), [(1.0, "matched"), (0.4, "short")])
+def test_poses_alone_still_show_the_speed(speed, verdict):
+    selector = selector_for(Commanded, Circling([0, 1]), features=[0, 1])
+    selector.offer([Circling([0, 1], speed)])
+    assert verdict_on(selector.report, selector.checks)["verdict"] == verdict

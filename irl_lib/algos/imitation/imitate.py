@@ -197,7 +197,7 @@ class HeadStartOptionGAN(OptionGAN, PretrainingSettings):
     def _pretrain(self) -> tuple[int, list[Path]]:
         algo, workspace, selector = self.algo, self.pretraining.workspace, self._selector
         algo.begin_iteration()
-        before, self.playing = workspace.steps, False
+        before, self.playing, workspace.setter = workspace.steps, False, self._state_setter()
         stats = self.pretraining.step(self._steps_left(), self._learn_from_checks)
         self._log_report(stats.pop("report", None))
         if not self.pretraining.waiting:

@@ -103,7 +103,9 @@ class SimulatorActions(_Cloning):
     def step(self, room: float) -> tuple[list[Policy], dict[str, Any]]:
         workspace, space = self.workspace, self.workspace.policy.spaces.action
         demos, setter = workspace.paired, workspace.setter
-        assert demos and setter
+        if not (demos and setter):  # the environment has been replaced
+            self.is_over, self.summary = True, "it cannot be put into a demonstrated state"
+            return [], {}
         self.plan = self.plan or [
             int(workspace.rng.integers(2**31)),
             int(min(workspace.settings.recovery_steps, room / 2)),

@@ -19,16 +19,17 @@ def recorded_rate(states: np.ndarray) -> float:
     """
     states = states[:_MOST_ROWS, :_MOST_COLUMNS].astype(float)
     states = states[:, (states % 1 != 0).any(axis=0)]
-    bends = abs(np.diff(states, 2, axis=0))
-    if len(states) < _FEWEST_ROWS or not bends.any():
+    if len(states) < _FEWEST_ROWS or not states.size:
         return 1.0
     for rate in _SLOWER_RATES:
         # In a block of `denominator` steps, all rows are blends of `numerator` + 1 recorded ones.
         steps = np.arange(rate.denominator + 1)
         blends = np.maximum(1 - abs(steps[:, None] * float(rate) - np.arange(rate.numerator + 1)), 0)
-        blocks = states[np.arange(0, len(states) - rate.denominator, rate.denominator)[:, None] + steps]
-        left = abs(blocks - blends @ np.linalg.pinv(blends) @ blocks)
-        if left.mean() < 1e-3 * bends.mean() and np.median(bends.max(axis=1)[rate.denominator - 1 :: rate.denominator]):
+        rows = np.arange(0, len(states) - len(steps), rate.denominator)[:, None] + steps
+        unexplained = np.eye(len(steps)) - blends @ np.linalg.pinv(blends)
+        # Motion that is merely smooth fits as well if the blocks start a row later.
+        aligned, shifted = (abs(unexplained @ states[rows + shift]).mean(axis=(1, 2)) for shift in (0, 1))
+        if aligned.mean() < 0.01 * np.median(shifted):
             return float(rate)
     return 1.0
 
