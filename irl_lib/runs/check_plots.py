@@ -11,8 +11,8 @@ from irl_lib.runs.figures import STEPS_LABEL, Panel, plain_text
 
 #: For each check, its column in the log and its panel's title.
 CHECKS = {
-    "endings": ("CheckEndings", "Episodes that end as demonstrated"),
-    "end_condition": ("CheckEndCondition", "Episodes that meet the end condition"),
+    "endings": ("CheckEndings", "Right endings"),
+    "end_condition": ("CheckEndCondition", "End condition"),
     "state_distance": ("CheckStateDistance", "State distance"),
 }
 

@@ -160,6 +160,22 @@ def test_a_run_that_is_saved_and_loaded_in_mid_stage_repeats_the_unbroken_one(st
     np.testing.assert_equal(snapshot(resumed), snapshot(whole))
 
 
+def test_clones_that_an_interrupt_cut_short_are_made_after_loading(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    settings = {**SETTINGS, **FEEBLE, "stages": "actions", "clone_recipes": ["sparse", "plain"]}
+    with HeadStartOptionGAN(Counted, EXPERTS, **settings) as model, monkeypatch.context() as patch:
+        model.step()
+        patch.setattr("irl_lib.algos.pretraining.candidates.Candidates.clone", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            model.step()
+        model.save(tmp_path)
+    with load(tmp_path, Counted) as resumed:
+        resumed.step()
+    assert resumed.history[-1]["Nearness"] and not resumed.pretraining.waiting
+
+
 @pytest.mark.parametrize("algo", ["ppo", "sac", "td3", "acktr", "a3c"])
 def test_the_other_learners_policies_can_be_cloned(algo):
     settings = {

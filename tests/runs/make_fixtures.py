@@ -1,6 +1,6 @@
-"""Makes the small runs in checkpoints-1, which every later version must open and go on from.
+"""Makes the small runs in checkpoints-N, which every later version must open and go on from.
 
-Run `python -m tests.runs.make_fixtures FOLDER` once on each TensorFlow. It adds the missing runs of that one.
+Run `python -m tests.runs.make_fixtures FOLDER NAME…` with the TensorFlow of those runs. N is the format's version.
 """
 
 import json
@@ -16,16 +16,19 @@ from irl_lib.algos import (
     BC,
     BCO,
     GAIL,
+    MCEIRL,
     SQIL,
     BayesianGAIL,
     Curiosity,
     DAgger,
+    Density,
     HeadStartOptionGAN,
     IQLearn,
     OptionGAN,
 )
 from irl_lib.algos.core.assembly import Assembly
-from irl_lib.demos import bundled_demonstrations
+from irl_lib.demos import bundled_demonstrations, record_rollouts
+from irl_lib.demos.checking.features import Features
 from irl_lib.nn import tensorflow
 from irl_lib.runs.learned_reward import LearnedReward
 
@@ -72,6 +75,28 @@ RUNS = {
     "bco": (2, BCO, DISCRETE, dict(workers=0, max_pathlength=10, steps_per_round=20)),
     "dagger": (1, DAgger, BOX, dict(SAMPLING, steps_per_round=20, clone_rounds=1, expert="numpy:mean")),
     "imitate": (2, HeadStartOptionGAN, BOX, dict(BATCHES, value_function=TINY, discriminator=JUDGE)),
+    "auto-poses": (
+        2,
+        HeadStartOptionGAN,
+        BOX,
+        dict(
+            BATCHES,
+            value_function=TINY,
+            discriminator=JUDGE,
+            gate_hidden_sizes=2,
+            demo_features="0:2",
+            exploration_steps=20,
+            model_hidden_sizes=3,
+            model_updates=8,
+            model_horizon=4,
+            candidate_updates=16,
+            clone_recipes="plain",
+            rounds_without_gain=5,
+            check_steps=10,
+        ),
+    ),
+    "density": (2, Density, BOX, dict(BATCHES, value_function="LinearVF")),
+    "mce": (2, MCEIRL, "FrozenLake-v1", dict(max_pathlength=10)),
     "curiosity-a3c": (
         2,
         Curiosity,
@@ -86,17 +111,22 @@ RUNS = {
 def answers(policy, reward):
     """What a run's policy and reward say about one fixed transition."""
     observation = np.linspace(-0.4, 0.2, policy.spaces.observation.size, dtype=np.float32)
+    observation = 1 if policy.spaces.observation.kind == "Discrete" else observation
     policy.seed(0)
     policy.reset()
     action, info = policy.act(observation, deterministic=True)
     values = {"action": action, **{name: info[name] for name in info if name.startswith("action_dist")}}
     if reward:
-        values["reward"] = reward(observation, action, -observation)
+        values["reward"] = reward(observation, action, -observation if np.ndim(observation) else 0)
     return {name: np.ravel(value).tolist() for name, value in values.items()}
 
 
 def reward_of(model):
-    return LearnedReward(model.discriminator) if hasattr(model, "discriminator") else None
+    if not hasattr(model, "discriminator"):
+        return None
+    return LearnedReward(
+        model.discriminator, features=Features(getattr(model, "demo_features", None), model.algo.spaces)
+    )
 
 
 def train(name):
@@ -104,21 +134,22 @@ def train(name):
     settings = {**settings, "policy": TINY}
     if method is None:
         model = Assembly(env, settings).make_algo()
+    elif method is MCEIRL:
+        model = method(env, record_rollouts(env, lambda _: 1, 5, max_pathlength=10), **RUNS[name][3])
     elif method is Curiosity:
         model = method(env, **settings)
     else:
         experts = load_expert_rollouts(bundled_demonstrations(env), max_traj_len=10, num_expert_rollouts=2)
         model = method(env, [{**path, "source": env} for path in experts], **settings)
-    model.learn(10_000, lambda row: row["Iteration"] < (1 if method is BC else 4), progress=False)
+    model.learn(10_000, lambda row: row["Iteration"] < (1 if method in (BC, MCEIRL) else 4), progress=False)
     if method is OptionGAN:
         model.rebuild_net(1, stop_old_option_gradients=True)
     return model
 
 
-def main(folder):
-    major = int(tensorflow().__version__[0])
-    runs = [folder / name for name in RUNS if RUNS[name][0] == major and not (folder / name).exists()]
-    for run in runs:
+def main(folder, names):
+    for run in [folder / name for name in names]:
+        assert RUNS[run.name][0] == int(tensorflow().__version__[0])
         with train(run.name) as model, tempfile.TemporaryDirectory() as scratch:
             model.save(scratch)
             run.mkdir(parents=True)
@@ -130,4 +161,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(pathlib.Path(sys.argv[1]))
+    main(pathlib.Path(sys.argv[1]), sys.argv[2:])

@@ -1,4 +1,4 @@
-"""The runs in checkpoints-1 never change. If one of these tests fails, users' saved runs would break too."""
+"""The runs in checkpoints-N never change. If one of these tests fails, users' saved runs would break too."""
 
 import json
 import shutil

@@ -61,10 +61,13 @@ class _Cloning(Stage):
 
     def _clone(self, labels: Labels) -> list[Policy]:
         workspace, names = self.workspace, self.workspace.settings.clone_recipes
-        now = names[1:] if self.clones else names[:1]
-        self.clones += len(now)
-        self.is_over = self.clones == len(names)
-        return workspace.clone(labels, now)
+        return workspace.clone(labels, names[1:] if self.clones else names[:1])
+
+    def note(self, best: Policy, nearness: float) -> None:
+        """Clones count only once they are checked, so that a run that was interrupted before makes them again."""
+        recipes = len(self.workspace.settings.clone_recipes)
+        self.clones = recipes if self.clones else 1
+        self.is_over = self.clones == recipes
 
 
 class FileActions(_Cloning):

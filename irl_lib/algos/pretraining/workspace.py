@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 from typing import Any, Callable, Sequence
 
 import numpy as np
@@ -73,7 +74,7 @@ class Workspace:
         self.steps = 0
         self.explorer: Any = self.paired and Explorer(self.paired, policy.spaces.action, rng)
         self._completed: list[np.ndarray] = []
-        #: Other work, for the core that cloning leaves free.
+        #: Other work, for the core that the first clone leaves free.
         self.while_cloning: Callable[[], None] = lambda: None
         size, checks = policy.spaces.observation.size, selector.checks
         #: The end condition, of whole observations that are standardised as the demonstrations are.
@@ -86,12 +87,15 @@ class Workspace:
         self.candidates = Candidates(policy, relations, settings.candidate_updates, columns)
 
     def clone(self, labels: Labels, recipes: Sequence[str], units: Units | None = None) -> list[Policy]:
-        """A clone by each recipe."""
+        """A clone by each recipe. Only the run's first is made on a thread, since Ctrl-C has to wait for that one."""
+        fits = [functools.partial(self.candidates.clone, labels, RECIPES[name], self.rng, units) for name in recipes]
+        if self.selector.checks.baseline:
+            return [fit() for fit in fits]
         tensorflow()
         with kept_for_the_log(), concurrent.futures.ThreadPoolExecutor(1) as thread:
-            clones = [thread.submit(self.candidates.clone, labels, RECIPES[name], self.rng, units) for name in recipes]
+            first = thread.submit(fits[0])
             self.while_cloning()
-            return [clone.result() for clone in clones]
+        return [first.result(), *(fit() for fit in fits[1:])]
 
     def complete(self, states: list[np.ndarray]) -> None:
         """Take new estimates of the recording's whole states before and after each step."""
