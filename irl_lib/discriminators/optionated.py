@@ -159,7 +159,8 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
         batch, size = {**super().make_batch(inputs, labels), "old_log_gate": old_log_gate}, self.spaces.observation.size
         if self.switching_cost:
             # The next state, through the filter that the gate has for a state.
-            mean, std = self.filter.mean, self.filter.std
+            mean: Any = self.filter.mean
+            std = self.filter.std
             following = (inputs[:, -size:] * std[-size:] + (mean[-size:] - mean[:size])) / std[:size]
             batch["next_inputs"] = np.clip(following, -self.filter.clip, self.filter.clip).astype(np.float32)
         return batch

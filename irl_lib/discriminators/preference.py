@@ -36,7 +36,7 @@ class PreferenceReward(FittedReward):
     batch_size: int = count(16, doc="Pairs of clips in each of them, for each network.", most=10_000)
     learning_rate: float = positive(3e-3, doc="Adam's step size.")
     sparsity: float = number(
-        0.003, doc="The weight of a penalty on the norm of each input's weights, and on that of each later kernel."
+        0.03, doc="The weight of a penalty on the norm of each input's weights, and on that of each later kernel."
     )
     error_rate: float = number(0.02, 0, 0.5, doc="The share of the answers that are taken to be random.")
 

@@ -15,7 +15,7 @@ from irl_lib.nn.ops import NUMPY, Array, Arrays, Ops, TensorFlowOps
 from irl_lib.nn.params import under_prefix, with_prefix
 from irl_lib.nn.running import RunningMeanStd
 from irl_lib.optim.adam import Loss, MinibatchAdam
-from irl_lib.settings import count, number, positive, sizes
+from irl_lib.settings import count, number, optional, positive, sizes
 from irl_lib.state_space.closeness import Closeness
 from irl_lib.state_space.end_condition import EndCondition
 
@@ -44,8 +44,13 @@ class RankedReward(FittedReward):
     survival_share: float = number(
         0.25, 0, 1, doc="What a state near the demonstrations earns whatever its grade, so that it pays not to fall."
     )
-    end_share: float = number(
-        0.75, 0, 1, doc="The share of the reward that is for the demonstrations' end condition, where one holds."
+    end_share: float | None = optional(
+        number(
+            None,
+            0,
+            1,
+            doc="The share of the reward that is for any end condition. None is 0.75, or 0.25 if the expert finishes.",
+        )
     )
 
     def setup(self, spaces: Spaces, rng: np.random.Generator) -> None:
@@ -71,7 +76,7 @@ class RankedReward(FittedReward):
         reward = NUMPY.softplus(_FLOOR_SHARPNESS * self._outputs(NUMPY, self.params, inputs)) / _FLOOR_SHARPNESS
         if self.closeness:
             reward = (self.survival_share + (1 - self.survival_share) * reward) * self.closeness(observations)
-        if self.end_condition:
+        if self.end_condition and self.end_share:
             reward = (1 - self.end_share) * reward + self.end_share * self.end_condition.reward(observations) / 2
         return reward
 

@@ -14,6 +14,7 @@ CHECKS = {
     "endings": ("CheckEndings", "Right endings"),
     "end_condition": ("CheckEndCondition", "End condition"),
     "state_distance": ("CheckStateDistance", "State distance"),
+    "nearest_state": ("CheckNearestState", "Nearest state"),
 }
 
 

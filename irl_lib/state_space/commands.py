@@ -21,5 +21,5 @@ def command_columns(episodes: Sequence[np.ndarray], most: int) -> np.ndarray:
         counts = np.unique(firsts[:, columns], axis=0, return_counts=True)[1]
         return len(counts) <= most and counts.min() >= 2
 
-    few = [column for column in np.flatnonzero(steady) if sorts([column])]
+    few = [column for column in np.flatnonzero(steady).tolist() if sorts([column])]
     return np.array(few if few and sorts(few) else [], int)

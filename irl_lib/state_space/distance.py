@@ -6,11 +6,13 @@ from typing import Sequence
 
 import numpy as np
 
+from irl_lib.state_space.closeness import squared_distances
+
 #: Added to the variance along a direction, so that one in which neither side moves cannot magnify a tiny offset.
 _LEAST_VARIANCE = 0.1
 #: Standardised states are clipped here, so that a spiky column counts no more than any other that differs.
 _CLIP = 5.0
-_MOST_ROWS, _QUANTILES, _STRETCHES = 2000, 50, 10
+_MOST_ROWS, _NEAREST_ROWS, _QUANTILES, _STRETCHES = 2000, 600, 50, 10
 #: What chance explains is this multiple of the distance to be expected, judging by at most so many episodes.
 CHANCE, _MOST_EPISODES = 1.5, 32
 
@@ -53,6 +55,16 @@ def held_out_distance(episodes: Episodes, chance: float = CHANCE) -> float:
     orders = [rng.permutation(len(parts)) for _ in range(3 if len(parts) > 2 else 1)]
     sides = [[[parts[index] for index in order[side::2]] for side in (0, 1)] for order in orders]
     return float(np.mean([state_distance(ours, theirs, chance) for ours, theirs in sides]))
+
+
+def nearest_distance(ours: Episodes | None, theirs: Episodes) -> float:
+    """The mean distance from one of our states to the nearest in half of their episodes. None is their other half.
+
+    No direction shows that a policy has left a curved path, such as a circle or a gait, for one beside it.
+    """
+    halves = [_parts(theirs)[half::2] for half in (0, 1)]
+    pairs = [(_rows(ours or other, _NEAREST_ROWS), _rows(half)) for half, other in (halves, halves[::-1])]
+    return float(np.mean([np.sqrt(squared_distances(*pair).min(axis=1)).mean() for pair in pairs]))
 
 
 def _parts(episodes: Episodes) -> Episodes:

@@ -96,7 +96,7 @@ RUNS = {
         ),
     ),
     "density": (2, Density, BOX, dict(BATCHES, value_function="LinearVF")),
-    "mce": (2, MCEIRL, "FrozenLake-v1", dict(max_pathlength=10)),
+    "mce": (2, MCEIRL, "FrozenLake-v1", dict(SAMPLING, use_table=False, sample_steps=20)),
     "curiosity-a3c": (
         2,
         Curiosity,
@@ -141,7 +141,7 @@ def train(name):
     else:
         experts = load_expert_rollouts(bundled_demonstrations(env), max_traj_len=10, num_expert_rollouts=2)
         model = method(env, [{**path, "source": env} for path in experts], **settings)
-    model.learn(10_000, lambda row: row["Iteration"] < (1 if method in (BC, MCEIRL) else 4), progress=False)
+    model.learn(10_000, lambda row: row["Iteration"] < (1 if method is BC else 4), progress=False)
     if method is OptionGAN:
         model.rebuild_net(1, stop_old_option_gradients=True)
     return model

@@ -184,3 +184,12 @@ def test_poses_alone_still_show_the_speed(speed, verdict):
     selector = selector_for(Commanded, Circling([0, 1]), features=[0, 1])
     selector.offer([Circling([0, 1], speed)])
     assert verdict_on(selector.report, selector.checks)["verdict"] == verdict
+
+
+def test_a_path_beside_the_demonstrated_one_is_short():
+    class Spinning(Circling):
+        def __call__(self, state):
+            return super().__call__(state * np.float32([1.45, 1.45, 1, 1]))
+
+    result = judged(Spinning([0, 1], 0.7), env=Commanded, expert=Circling([0, 1]), count=20)
+    assert result["verdict"] == "short" and "nearest_state" in failed(result)

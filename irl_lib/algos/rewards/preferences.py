@@ -62,7 +62,7 @@ class Preferences(OwnRewardTrainer):
     questions: int = count(300, doc="How many pairs it asks about in all, with any that are skipped.", most=100_000)
     questions_per_round: int = count(15, doc="How many it asks about before it fits the reward again.", most=1000)
     clip_length: int | None = optional(
-        count(None, doc="The steps in a clip. None is 10, or 50 for a person, who needs time to see.", most=10_000)
+        count(None, doc="The steps in a clip. None is 20, or 50 for a person, who needs time to see.", most=10_000)
     )
     held_out_share: float = number(
         0.1, 0, 0.5, doc="The share of the questions that are about random pairs, and only measure the accuracy."
@@ -83,7 +83,7 @@ class Preferences(OwnRewardTrainer):
         if not isinstance(self.discriminator, PreferenceReward):
             raise UsageError("prefer learns a PreferenceReward, so leave out discriminator.")
         spaces, source = self.algo.spaces, self.algo.samplers.source
-        self._length = min(self.clip_length or (50 if self.ask == PERSON else 10), spaces.max_pathlength)
+        self._length = min(self.clip_length or (50 if self.ask == PERSON else 20), spaces.max_pathlength)
         self.answers = Answers({"env": source.id, "spaces": repr(spaces[:2]), "clip_length": self._length})
         self.held_out_accuracy: float | None = None
         self._adam = MinibatchAdam(self.discriminator.loss)

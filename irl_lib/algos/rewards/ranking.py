@@ -161,7 +161,11 @@ def _fit(
             "steps": steps,
             "seed": int(seed),
         }
-    if implied if finishes is None else finishes:
+    finishes = implied if finishes is None else finishes
+    if network.end_share is None:
+        # Where the ending itself pays for the goal, much pay near it would only teach an agent to linger there.
+        network.end_share = 0.25 if finishes else 0.75
+    if finishes:
         network.fit_endings(last_steps(best, network))
     reward = LearnedReward(network, gamma=saved.settings.get("algo.gamma", 0.99), features=saved.features)
     reward.run = saved.folder.resolve()

@@ -1,8 +1,8 @@
-"""Three checks of a policy's episodes against the demonstrations. No reward has a part in them."""
+"""Checks of a policy's episodes against the demonstrations. No reward has a part in them."""
 
 from __future__ import annotations
 
-from typing import Any, Dict, Sequence
+from typing import Any, Callable, Dict, Sequence
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from irl_lib.demos.checking.transitions import to_transitions
 from irl_lib.samplers.paths import Path
 from irl_lib.settings import Configurable, count, flag, number, when
 from irl_lib.state_space.commands import command_columns
-from irl_lib.state_space.distance import held_out_distance, state_distance, worst_direction
+from irl_lib.state_space.distance import held_out_distance, nearest_distance, state_distance, worst_direction
 from irl_lib.state_space.end_condition import fit_end_condition
 
-ENDINGS, END_CONDITION, DISTANCE = "endings", "end_condition", "state_distance"
+ENDINGS, END_CONDITION, DISTANCE, NEAREST = "endings", "end_condition", "state_distance", "nearest_state"
 #: What the checks found in some episodes, as plain data.
 Report = Dict[str, Any]
 
@@ -31,6 +31,8 @@ _EARLIEST, _LATEST = 0.8, 1.5
 #: Under the first distance two sets of states look alike. From the second on they hardly overlap, so more says little.
 _LEAST_APART, _FULLY_APART = 0.1, 2.0
 _MOST_COMMANDS = 8
+#: Any other good way to do a task lies a little beside the demonstrated one, so `nearest_state` has a wider tolerance.
+_NEAREST_SLACK = 1.5
 
 
 class CheckSettings(Configurable):
@@ -111,6 +113,11 @@ class Checks:
                 self.baseline.update(radius=radius, far=far)
                 own[END_CONDITION] = float(np.mean(near <= radius)) * self._own_endings
         self.baseline["untrained"] = self._measure(untrained)[0]
+        near = max(nearest_distance(None, theirs) for theirs in self._by_command.values())
+        far = self._distance([self._states(episode) for episode in untrained], nearest_distance)
+        # Where goals or starts differ much, even held-out demonstrations are far from the others.
+        if far > 2 * near + _LEAST_APART:
+            own[NEAREST], self.baseline["untrained"][NEAREST] = near, far
         report = self(untrained)
         self.baseline.update(nearness=report["nearness"], mean_return=report["mean_return"])
 
@@ -122,13 +129,16 @@ class Checks:
     def __call__(self, episodes: Sequence[Episode]) -> Report:
         """The report on these episodes. With fewer than `self.episodes`, a share passes if it still may.
 
-        `nearness` is the sum of the checks' `miss`, each of which is about 1 for a policy that has no skill.
+        `nearness` is the sum of the first three checks' `misses`, each of which is about 1 for a policy that has no skill.
         """
         values, misses = self._measure(episodes)
         misses[DISTANCE] = values[DISTANCE] / float(
             np.clip(self.baseline["untrained"][DISTANCE], _LEAST_APART, _FULLY_APART)
         )
         checks = [self._check(name, values[name], len(episodes)) for name in values]
+        if NEAREST in self.baseline["untrained"] and len(episodes) == self.episodes:  # it only confirms a match
+            shown = [self._states(episode)[: None if self.finishes else self._longest] for episode in episodes]
+            checks.append(self._check(NEAREST, self._distance(shown, nearest_distance), len(episodes)))
         successes = [episode.success for episode in episodes]
         whole = all(episode.terminated or episode.truncated for episode in episodes)
         return {
@@ -156,6 +166,8 @@ class Checks:
         """The most distance, or the least share of good episodes, that passes."""
         own, untrained = self.baseline["demonstrations"][name], self.baseline["untrained"][name]
         tolerance = self._tolerance
+        if name == NEAREST:
+            return own + _NEAREST_SLACK * tolerance * (untrained - own)
         if name == DISTANCE:
             return own + tolerance * float(np.clip(untrained - own, own + _LEAST_APART, _FULLY_APART))
         # The least share that shows the true one to be within the tolerance, by the score test of Wilson (1927).
@@ -165,7 +177,7 @@ class Checks:
     def _check(self, name: str, value: float, played: int) -> dict[str, Any]:
         own, untrained = self.baseline["demonstrations"][name], self.baseline["untrained"][name]
         threshold = self.threshold(name)
-        if name == DISTANCE:
+        if name in (DISTANCE, NEAREST):
             passed, telling = value <= threshold, untrained > 2 * own + _LEAST_APART
         else:
             # The episodes still to come may make up for a shortfall of one standard error, if there are enough.
@@ -198,12 +210,12 @@ class Checks:
             values[DISTANCE] = min(values[DISTANCE], self._distance(beginnings))
         return values, misses
 
-    def _distance(self, episodes: list[np.ndarray]) -> float:
+    def _distance(self, episodes: list[np.ndarray], measure: Callable[..., float] = state_distance) -> float:
         """That under the command which the policy follows worst, so that one behaviour cannot stand in for another."""
         ours = self._sorted(episodes)
         pairs = [(ours[command], theirs) for command, theirs in self._by_command.items() if command in ours]
         unknown = [(rows, theirs) for rows in ours.values() for theirs in self._by_command.values()]
-        return max(state_distance(*pair) for pair in pairs or unknown)
+        return max(measure(*pair) for pair in pairs or unknown)
 
     def _sorted(self, episodes: list[np.ndarray]) -> dict[bytes, list[np.ndarray]]:
         """The rows that the distance compares, for each command."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from irl_lib.algos.selection.checks import DISTANCE, END_CONDITION, ENDINGS, Checks, Report
+from irl_lib.algos.selection.checks import DISTANCE, END_CONDITION, ENDINGS, NEAREST, Checks, Report
 
 MATCHED, SHORT, UNCLEAR = "matched", "short", "unclear"
 #: With this many, a goal that changes from one episode to the next would have shown as an end condition.
@@ -26,12 +26,15 @@ _FINDINGS = {
     "{demonstrations:.0%}, needed {threshold:.0%})",
     DISTANCE: "its states are {policy:.2f} from the demonstrations' (theirs {demonstrations:.2f}, untrained "
     "{untrained:.2f}, allowed {threshold:.2f})",
+    NEAREST: "its states are {policy:.2f} from the nearest demonstrated one (theirs {demonstrations:.2f}, untrained "
+    "{untrained:.2f}, allowed {threshold:.2f})",
 }
 _ADVICE = {
     ENDINGS: "Train for more steps, or try another seed",
     END_CONDITION: "Train for more steps, or record more episodes with other starts and goals",
     DISTANCE: "Check that the demonstrations are of this task and simulator (irl-lib inspect --env), or train for "
     "more steps",
+    NEAREST: "Watch it, since it moves in another way than the expert, or train for more steps",
 }
 
 
