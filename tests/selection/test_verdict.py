@@ -186,10 +186,10 @@ def test_poses_alone_still_show_the_speed(speed, verdict):
     assert verdict_on(selector.report, selector.checks)["verdict"] == verdict
 
 
-def test_a_path_beside_the_demonstrated_one_is_short():
+def test_a_path_beside_the_demonstrated_one_is_short_although_no_direction_shows_it():
     class Spinning(Circling):
         def __call__(self, state):
-            return super().__call__(state * np.float32([1.45, 1.45, 1, 1]))
+            return super().__call__(state * np.float32([1.2, 1.2, 1, 1]))
 
-    result = judged(Spinning([0, 1], 0.7), env=Commanded, expert=Circling([0, 1]), count=20)
-    assert result["verdict"] == "short" and "nearest_state" in failed(result)
+    result = judged(Spinning([0, 1], 0.83), env=Commanded, expert=Circling([0, 1]), count=20)
+    assert result["verdict"] == "short" and failed(result) == {"nearest_state"}

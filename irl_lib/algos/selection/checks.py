@@ -129,7 +129,7 @@ class Checks:
     def __call__(self, episodes: Sequence[Episode]) -> Report:
         """The report on these episodes. With fewer than `self.episodes`, a share passes if it still may.
 
-        `nearness` is the sum of the first three checks' `misses`, each of which is about 1 for a policy that has no skill.
+        `nearness` is the sum of the `misses`, each of which is about 1 for a policy that has no skill.
         """
         values, misses = self._measure(episodes)
         misses[DISTANCE] = values[DISTANCE] / float(
