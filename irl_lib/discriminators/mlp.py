@@ -182,8 +182,11 @@ class MLPDiscriminator(NetworkDiscriminator):
     def _penalized(self, ops: Ops, params: Arrays) -> Arrays:
         return params
 
+    def _smoothed_logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        return self.logits(ops, params, inputs)
+
     def _gradient_penalty(self, ops: Ops, params: Arrays, blends: Array) -> Array:
-        (slopes,) = tensorflow().gradients(self.logits(ops, params, blends), blends)
+        (slopes,) = tensorflow().gradients(self._smoothed_logits(ops, params, blends), blends)
         if self.gradient_penalty_clip:
             slopes = ops.clip(slopes, -self.gradient_penalty_clip, self.gradient_penalty_clip)
         squared = ops.sum(slopes * slopes, 1)

@@ -118,6 +118,12 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
         """
         if self.switching_cost and not self.filter.count:
             self.commands = command_columns(episodes, self.num_options)
+        if len(self.commands) and not self.filter.count:
+            # It starts from the command alone. From all columns, the cost flattens it before it finds that one.
+            first = "gate/0/kernel" if self.gate_hidden_sizes else "gate/out/kernel"
+            kernel = np.zeros_like(self.params[first])
+            kernel[self.commands] = np.sign(self.params[first][self.commands])
+            self.params = {**self.params, first: kernel}
 
     def _shown_to_options(self) -> np.ndarray:
         """For each input, 1 or 0."""
@@ -146,6 +152,13 @@ class OptionatedMLPDiscriminator(MLPDiscriminator):
 
     def logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
         return ops.sum(ops.softmax(self.gate_logits(ops, params, inputs)) * self.option_logits(ops, params, inputs), 1)
+
+    def _smoothed_logits(self, ops: Ops, params: Arrays, inputs: Array) -> Array:
+        """Under a sharp gate, a penalty on the slope through it would force all options to give the same reward."""
+        if not self.switching_cost:
+            return self.logits(ops, params, inputs)
+        gate = ops.stop_gradient(ops.softmax(self.gate_logits(ops, params, inputs)))
+        return ops.sum(gate * self.option_logits(ops, params, inputs), 1)
 
     def get_options(
         self, observations: Any, actions: Any = None, next_observations: Any = None

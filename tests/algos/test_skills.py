@@ -50,7 +50,7 @@ def run(tmp_path_factory):
 def test_the_gate_follows_the_command_and_a_held_option_does_its_own_skill_whatever_the_command(run):
     policy, rows = load_policy(run), np.concatenate([path["observations"] for path in EXPERTS])
     agreement = np.mean(policy.act(rows)[1]["gate_dist"].argmax(axis=1) == rows[:, 1])
-    assert agreement in (0, 1)
+    assert agreement in (0, 1) and policy.act(rows)[1]["gate_dist"].max(axis=1).min() > 0.9
     for option in (0, 1):
         paths = record_rollouts("LeftOrRight-v0", lambda row, held=option: policy.act(row, True, option=held)[0], 8)
         ends = np.array([path["observations"][-1] for path in paths])
