@@ -51,7 +51,6 @@ class Job(NamedTuple):
 
 JOBS = {
     "Skills": Job("Skills", 300_000, OptionGAN, {"switching_cost": 100}),
-    "Skills-less-penalty": Job("Skills", 300_000, OptionGAN, {"switching_cost": 100, "gradient_penalty_weight": 0.03}),
     "Skills-no-cost": Job("Skills", 300_000, OptionGAN, {}),
     "cheetah-options": Job(TWO_WAYS, 400_000, OptionGAN, {"switching_cost": 100}),
     "cheetah-single": Job(TWO_WAYS, 400_000, GAIL, {}),

@@ -45,9 +45,7 @@ steps = int(sys.argv[1]) if len(sys.argv) > 1 else 300_000
 episodes = record_rollouts(make_env, expert, episodes=20)
 save_rollouts("runs/two_skills.npz", [{"observations": episode["observations"]} for episode in episodes])
 
-# The usual gradient penalty would blur the circle into a disc.
-settings = dict(switching_cost=100, gradient_penalty_weight=0.03)
-with OptionGAN(make_env, load_expert_rollouts("runs/two_skills.npz"), **settings) as model:
+with OptionGAN(make_env, load_expert_rollouts("runs/two_skills.npz"), switching_cost=100) as model:
     print(model.learn(steps).evaluate())
     policy = model.policy
 

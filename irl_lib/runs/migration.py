@@ -77,7 +77,9 @@ def _from_1(content: dict[str, Any]) -> dict[str, Any]:
     trainer = state["trainer"] or {}
     if trainer.get("keeper"):
         trainer["keeper"] = _keeper(trainer["keeper"])
-    if content["config"].get("head_start"):
+    config = migrate_config(content["config"])
+    if config.get("head_start"):
+        config["settings"] = {**config["settings"], "trainer.state_columns": []}  # its discriminator saw them all
         trainer.update(_auto(trainer))
         for key in ("head_start", "played", "held", "gained_at", "mark", "rematch_mark", "headway", "verdict"):
             trainer.pop(key, None)
@@ -85,15 +87,12 @@ def _from_1(content: dict[str, Any]) -> dict[str, Any]:
     elif isinstance(trainer.get("rounds"), dict) and "newest_state" in trainer["rounds"]:  # BCO
         explorer, rounds = _rounds(trainer["rounds"])
         trainer.update(workspace={"explorer": explorer}, rounds=rounds)
-    return {**content, "config": migrate_config(content["config"]), "state": state}
+    return {**content, "config": config, "state": state}
 
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     """A config.json's content as this version would have written it. Version 1 had no name for `auto`."""
-    if not config.get("head_start"):
-        return config
-    # Its discriminator saw every column.
-    return {**config, "method": "auto", "settings": {**config["settings"], "trainer.state_columns": []}}
+    return {**config, "method": "auto"} if config.get("head_start") else config
 
 
 #: For each older version, what turns its content into that of the next.

@@ -69,9 +69,12 @@ def test_of_too_many_demonstrations_whole_episodes_are_drawn(monkeypatch):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_the_config_names_the_method_and_makes_it_again(name):
-    config = METHODS[name](Point, EXPERTS, **({"expert": "numpy:negative"} if name == "dagger" else {})).get_config()
+    env, experts = (
+        (Point, EXPERTS) if name != "mce" else ("FrozenLake-v1", record_rollouts("FrozenLake-v1", lambda _: 1, 3))
+    )
+    config = METHODS[name](env, experts, **({"expert": "numpy:negative"} if name == "dagger" else {})).get_config()
     assert config["method"] == name
-    assert METHODS[name](Point, EXPERTS, **config["settings"]).get_config() == config
+    assert METHODS[name](env, experts, **config["settings"]).get_config() == config
 
 
 @pytest.mark.parametrize("method", [BayesianGAIL, AIRL])

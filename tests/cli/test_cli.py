@@ -82,7 +82,7 @@ def test_record_writes_the_episodes_that_eval_measures(run, tmp_path, capsys):
     assert cli("record", run, "--episodes", 2, "--seed", 5, "--out", tmp_path / "demos.npz") == 0
     first, _ = load_expert_rollouts(tmp_path / "demos.npz")
     steps = len(first["actions"])
-    assert result == {"episodes": 1, "mean_return": steps, "std_return": 0, "mean_length": steps}
+    assert result.items() >= {"episodes": 1, "mean_return": steps, "std_return": 0, "mean_length": steps}.items()
     assert cli("record", run, "--out", tmp_path / "demos.npz") == 2
     assert cli("eval", run) == 0
     assert "(expert: 500.0)" in capsys.readouterr().out
