@@ -88,7 +88,7 @@ def test_where_the_expert_finishes_its_ending_beats_any_step_and_a_crash_does_no
     reward = fit_reward(tmp_path, env=Corridor, steps_per_level=300, **QUICK)
     cells = np.linspace(-0.8, 0.8, 9)[:, None]
     assert reward.ending([0.8]) > 99 * reward(cells).max() * 1.5
-    assert reward.ending([-0.8]) < 99 * reward(cells).min() + 1
+    assert reward.ending([-0.8]) < 99 * reward(cells).min() + 1 and reward.discriminator.end_share == 0.25
     assert fit_reward(tmp_path, env=Corridor, steps_per_level=10, updates=1, finishes=False).ending([0.8]) == 0
 
 
