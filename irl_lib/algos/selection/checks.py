@@ -113,11 +113,11 @@ class Checks:
                 self.baseline.update(radius=radius, far=far)
                 own[END_CONDITION] = float(np.mean(near <= radius)) * self._own_endings
         self.baseline["untrained"] = self._measure(untrained)[0]
-        near = max(nearest_distance(None, theirs) for theirs in self._by_command.values())
-        far = self._distance([self._states(episode) for episode in untrained], nearest_distance)
+        held_out = max(nearest_distance(None, theirs) for theirs in self._by_command.values())
+        idle = self._distance([self._states(episode) for episode in untrained], nearest_distance)
         # Where goals or starts differ much, even held-out demonstrations are far from the others.
-        if far > 2 * near + _LEAST_APART:
-            own[NEAREST], self.baseline["untrained"][NEAREST] = near, far
+        if idle > 2 * held_out + _LEAST_APART:
+            own[NEAREST], self.baseline["untrained"][NEAREST] = held_out, idle
         report = self(untrained)
         self.baseline.update(nearness=report["nearness"], mean_return=report["mean_return"])
 
