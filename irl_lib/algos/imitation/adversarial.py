@@ -234,8 +234,9 @@ class AdversarialTrainer(Imitator, RewardTrainer):
         if not share:
             samplers.set_demo_starts(None)
         elif not samplers.demo_starts or samplers.demo_starts.share != share:
-            if self._why_no_demo_starts():
-                raise UsageError(f"demo_starts needs {self._why_no_demo_starts()}.")
+            lacking = self._why_no_demo_starts()
+            if lacking:
+                raise UsageError(f"demo_starts needs {lacking}.")
             assert self._setter
             states = to_transitions(self.experts, self.algo.spaces, need_actions=False, need_next=False).observations
             samplers.set_demo_starts(DemoStarts(self._setter, states[:: excess(states)], share))

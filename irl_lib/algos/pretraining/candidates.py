@@ -41,7 +41,7 @@ class Candidates:
 
     def __init__(self, policy: Policy, relations: np.ndarray, updates: int, columns: Sequence[int] = ()) -> None:
         self._template, self._relations, self._updates = policy, relations, updates
-        self._unseen = np.setdiff1d(np.arange(len(relations) * bool(columns)), columns).astype(int)
+        self._unseen = sorted(set(range(len(relations))) - set(columns)) if columns else []
         self._space = policy.spaces.action
         self._cloner: Cloner | None = None
         self._range: list[list[float]] = []

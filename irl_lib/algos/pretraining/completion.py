@@ -19,8 +19,6 @@ from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.envs.spaces import Space
 from irl_lib.nn.ops import Array, Arrays, Ops
 
-#: A step's window reaches this many recorded rows beyond its two states.
-_REACH = 2
 _NOISY_COPIES = 4
 
 
@@ -52,7 +50,7 @@ class Recording(NamedTuple):
         The last column says how far a row lies between two recorded ones.
         """
         breaks, windows = np.flatnonzero((after[:-1] != before[1:]).any(axis=1)) + 1, []
-        reach = int(np.ceil(_REACH / 2 / self.rate)) + _REACH // 2
+        reach = int(np.ceil(1 / self.rate)) + 1  # one recorded row and one step, on either side
         for firsts, lasts in zip(np.split(before, breaks), np.split(after, breaks)):
             states = as_recorded(np.vstack([firsts, lasts[-1:]]), rate)
             states = np.column_stack([states, (np.arange(len(states)) * self.rate + 1e-6) % 1])

@@ -11,6 +11,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from irl_lib.demos.checking.endings import ended_early, finished_episodes
+from irl_lib.demos.checking.spread import states_by_episode
 from irl_lib.demos.checking.transitions import Transitions
 from irl_lib.discriminators.base import Discriminator, transition_rows
 from irl_lib.discriminators.ranked import RankedReward
@@ -192,15 +193,15 @@ def _fit_levels(
     if not saved.settings.get("trainer.absorbing_states", True):
         # Users turn that off where recordings were only cut short, so the policy must finish early too.
         finishes &= np.mean([path["terminated"] for path in levels[0]]) >= 0.5
+    shown = list(states_by_episode(demos).values())
     rise = _RISING_SHARE * float(np.mean(demos.episode_lengths))
-    grades: list[Any] = [_grades(1.0, [(len(states), False) for states in _whole_episodes(demos)], rise)]
+    grades: list[Any] = [_grades(1.0, [(len(states), False) for states in shown], rise)]
     for level, paths in zip(LEVELS, levels):
         episodes = [(len(path["actions"]), path["terminated"] and not finishes) for path in paths]
         grades.append(_grades(level.grade, episodes, rise))
     exploits = [_rows(saved.transitions(episodes, network), network) for episodes in saved.exploits()]
     network.fit_grades([_rows(demos, network), *rows, *exploits], grades + [0.0] * len(exploits))
     if not has_images(network.spaces.observation):  # distances between frames say little
-        shown = _whole_episodes(demos)
         end = network.end_condition = fit_end_condition(shown, finishes)
         poor = np.concatenate([group["observations"] for group in rows])
         network.closeness = fit_closeness(shown, poor, end.relations if end else None, rng)
@@ -215,10 +216,6 @@ def _grades(grade: float, episodes: list[tuple[int, bool]], rise: float) -> np.n
     steps = [(np.arange(length), np.arange(length)[::-1] + (0 if falls else np.inf)) for length, falls in episodes]
     since, until = np.concatenate(steps, axis=1)
     return grade * (1 - np.exp(-since / rise)) * (1 - np.exp(-until / _FALLING_STEPS))
-
-
-def _whole_episodes(demos: Transitions) -> list[np.ndarray]:
-    return np.split(demos.observations, np.flatnonzero(np.diff(np.asarray(demos.episodes))) + 1)
 
 
 def _fit_groups(network: RankedReward, saved: SavedRun, groups: Any) -> tuple[Transitions, bool]:
